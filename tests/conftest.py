@@ -1,0 +1,18 @@
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["fused", "reference"])
+def backend(request, monkeypatch):
+    """Runs a test once on each backend."""
+    monkeypatch.setenv("TORCHGAT_BACKEND", request.param)
+    return request.param

@@ -1,0 +1,29 @@
+"""Writes that either finish or leave the earlier file whole."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from torchgat.errors import FileError
+
+
+@contextmanager
+def atomic_write(path: str | Path) -> Iterator[Path]:
+    """Yield a scratch path of the same name, which replaces `path` if the block succeeds.
+
+    Files that the block writes beside the scratch path move too, ahead of the main file.
+    """
+    target = Path(path)
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".torchgat-", dir=target.parent) as folder:
+            scratch = Path(folder, target.name)
+            yield scratch
+            for written in [*(set(Path(folder).iterdir()) - {scratch}), scratch]:
+                with written.open("rb+") as file:
+                    os.fsync(file.fileno())
+                written.replace(target.with_name(written.name))
+    except OSError as error:
+        raise FileError(f"{target}: cannot be written: {error.strerror or error}") from error

@@ -1,0 +1,1 @@
+"""Pure tensor ops, with TensorFlow's semantics and argument order."""

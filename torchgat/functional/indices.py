@@ -1,0 +1,30 @@
+"""Range checks on index tensors."""
+
+import torch
+from torch import Tensor
+
+from torchgat.errors import InputError
+
+
+@torch.jit.unused
+def is_eager() -> bool:
+    """Whether tensors hold values that Python may branch on, as they do not in a captured graph."""
+    return not (torch.compiler.is_compiling() or torch.compiler.is_exporting() or torch.jit.is_tracing())
+
+
+def check_indices(indices: Tensor, limit: int, name: str, allow_negative: bool = False) -> None:
+    """Refuse indices outside [0, limit). Captured graphs leave this to the ops of their runtime."""
+    if indices.is_floating_point() or indices.dtype == torch.bool:
+        raise InputError(f"{name}: expected integers, found {indices.dtype}")
+    if not torch.jit.is_scripting():
+        _check_values(indices, limit, name, allow_negative)
+
+
+@torch.jit.unused
+def _check_values(indices: Tensor, limit: int, name: str, allow_negative: bool) -> None:
+    if not is_eager() or indices.numel() == 0:
+        return
+    lowest, highest = map(int, torch.aminmax(indices))
+    if highest >= limit or (lowest < 0 and not allow_negative):
+        found = highest if highest >= limit else lowest
+        raise InputError(f"{name}: index {found} is out of range; expected 0 <= index < {limit}")
