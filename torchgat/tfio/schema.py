@@ -1,0 +1,99 @@
+"""The fields of TensorFlow's protobuf messages that we read.
+
+They live in a private descriptor pool, so they cannot clash with TensorFlow's own in the same process.
+"""
+
+import re
+from functools import cache
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
+
+from torchgat.tfio.files import Malformed
+
+# A field is `name=number:type`, then `*` if repeated, `?` if part of the message's oneof `kind`, or `{}` for
+# a map from strings. A map is read as its wire form, a list of `key`, `value` pairs. Enums are read as int32.
+_MESSAGES = {
+    "Shape": "dim=2:Dim* unknown_rank=3:bool",
+    "Dim": "size=1:int64",
+    "Tensor": """dtype=1:int32 tensor_shape=2:Shape tensor_content=4:bytes float_val=5:float*
+        double_val=6:double* int_val=7:int32* string_val=8:bytes* scomplex_val=9:float* int64_val=10:int64*
+        bool_val=11:bool* dcomplex_val=12:double* half_val=13:int32* uint32_val=16:uint32*
+        uint64_val=17:uint64*""",
+    # Checkpoints
+    "BundleHeader": "num_shards=1:int32 endianness=2:int32",
+    "BundleEntry": """dtype=1:int32 shape=2:Shape shard_id=3:int32 offset=4:int64 size=5:int64
+        crc32c=6:fixed32 slices=7:Slice*""",
+    "Slice": "extent=1:Extent*",
+    "Extent": "start=1:int64 length=2:int64?",
+    "ObjectGraph": "nodes=1:Object*",
+    "Object": "children=1:Child* attributes=2:ObjectAttribute* slot_variables=3:Slot*",
+    "Child": "node_id=1:int32 local_name=2:string",
+    "ObjectAttribute": "name=1:string full_name=2:string checkpoint_key=3:string",
+    "Slot": "slot_variable_node_id=3:int32",
+    # Op graphs
+    "GraphDef": "node=1:Node* library=2:Library",
+    "Node": "name=1:string op=2:string input=3:string* attr=5:Attr{}",
+    "Attr": """list=1:AttrList? s=2:bytes? i=3:int64? f=4:float? b=5:bool? type=6:int32? shape=7:Shape?
+        tensor=8:Tensor? placeholder=9:string? func=10:FunctionRef?""",
+    "AttrList": """s=2:bytes* i=3:int64* f=4:float* b=5:bool* type=6:int32* shape=7:Shape* tensor=8:Tensor*
+        func=9:FunctionRef*""",
+    "FunctionRef": "name=1:string attr=2:Attr{}",
+    "Library": "function=1:Function*",
+    "Function": "signature=1:OpDef node_def=3:Node* ret=4:string{} control_ret=6:string{}",
+    "OpDef": "name=1:string input_arg=2:Arg* output_arg=3:Arg*",
+    "Arg": "name=1:string type=3:int32",
+    # Meta graphs and SavedModels
+    "SavedModel": "meta_graphs=2:MetaGraph*",
+    "MetaGraph": """meta_info_def=1:MetaInfo graph_def=2:GraphDef collection_def=4:Collection{}
+        signature_def=5:Signature{}""",
+    "MetaInfo": "tags=4:string* tensorflow_version=5:string",
+    "Collection": "bytes_list=2:BytesList",
+    "BytesList": "value=1:bytes*",
+    "Variable": "variable_name=1:string",
+    "Signature": "inputs=1:TensorInfo{} outputs=2:TensorInfo{}",
+    "TensorInfo": """name=1:string? dtype=2:int32 tensor_shape=3:Shape coo_sparse=4:CooSparse?
+        composite_tensor=5:Composite?""",
+    "CooSparse": "values_tensor_name=1:string indices_tensor_name=2:string dense_shape_tensor_name=3:string",
+    "Composite": "components=2:TensorInfo*",
+    "KerasMetadata": "nodes=1:KerasObject*",
+    "KerasObject": "node_path=3:string metadata=5:string",
+}
+
+_Field = descriptor_pb2.FieldDescriptorProto
+
+
+def parse(kind: str, data: bytes) -> Any:
+    """Decode `data` as the message `kind`."""
+    try:
+        return message_factory.GetMessageClass(_pool().FindMessageTypeByName(kind)).FromString(data)
+    except (message.DecodeError, UnicodeDecodeError):
+        raise Malformed(f"truncated, or not a {kind} protobuf message") from None
+
+
+@cache
+def _pool() -> Any:
+    file = descriptor_pb2.FileDescriptorProto(name="torchgat_tfio.proto", syntax="proto3")
+    for name, fields in _MESSAGES.items():
+        _add_message(file, name, fields)
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return pool
+
+
+def _add_message(file: descriptor_pb2.FileDescriptorProto, name: str, fields: str) -> None:
+    added = file.message_type.add(name=name)
+    if "?" in fields:
+        added.oneof_decl.add(name="kind")
+    for field_name, number, kind, mark in re.findall(r"(\w+)=(\d+):(\w+)(\S*)", fields):
+        if mark == "{}":
+            _add_message(file, f"{name}_{field_name}", f"key=1:string value=2:{kind}")
+            kind, mark = f"{name}_{field_name}", "*"
+        label = _Field.LABEL_REPEATED if mark == "*" else _Field.LABEL_OPTIONAL
+        field = added.field.add(name=field_name, number=int(number), label=label)
+        if kind[0].isupper():
+            field.type, field.type_name = _Field.TYPE_MESSAGE, f".{kind}"
+        else:
+            field.type = getattr(_Field, f"TYPE_{kind.upper()}")
+        if mark == "?":
+            field.oneof_index = 0

@@ -1,0 +1,117 @@
+"""Recognise what a path holds, and open its weights, Keras config and op graph."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from torchgat.errors import FileError, UnsupportedError
+from torchgat.tfio import schema
+from torchgat.tfio.bundle import Bundle
+from torchgat.tfio.files import Malformed, blaming, read_file
+from torchgat.tfio.graph import MetaGraph, read_graph, read_meta_graph, read_saved_model
+from torchgat.tfio.locate import find_checkpoint
+from torchgat.tfio.object_graph import OBJECT_GRAPH_KEY
+
+_SAVED_MODEL = "saved_model.pb"
+_KERAS_METADATA = "keras_metadata.pb"
+_VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
+_EXPECTED = "Expected a SavedModel folder, or a checkpoint's prefix, file or folder."
+
+
+@dataclass(frozen=True)
+class Source:
+    """What TensorFlow saved. `path` is the SavedModel's folder or the checkpoint's prefix."""
+
+    path: Path
+    format: str
+    bundle: Bundle | None = None
+    keras_config: dict[str, Any] | None = field(default=None, repr=False)
+    read_meta_graph: Callable[[], MetaGraph] | None = field(default=None, repr=False)
+
+    @cached_property
+    def meta_graph(self) -> MetaGraph | None:
+        """The op graph, if there is one. It is read on first use, as it can be far larger than the rest."""
+        return self.read_meta_graph() if self.read_meta_graph else None
+
+
+def open_source(path: str | Path) -> Source:
+    """Open a SavedModel or a checkpoint. docs/formats.md lists the ways to name one."""
+    path = Path(path)
+    try:
+        return _open(path)
+    except OSError as error:
+        raise FileError(f"{error.filename or path} cannot be read: {error.strerror}.") from error
+
+
+def _open(path: Path) -> Source:
+    if path.name in (_SAVED_MODEL, _KERAS_METADATA) and path.is_file():
+        return _open_saved_model(path.parent)
+    if (path / _SAVED_MODEL).exists():
+        return _open_saved_model(path)
+    if prefix := find_checkpoint(path):
+        return _open_checkpoint(prefix)
+    if not path.exists():
+        raise FileError(f"{path} does not exist. {_EXPECTED}")
+    if kind := _unsupported_kind(path):
+        raise UnsupportedError(
+            f"{path} is {kind}, which torchgat does not read. Save the model in TensorFlow as a SavedModel, "
+            "or its weights as a checkpoint."
+        )
+    if (path / _KERAS_METADATA).exists() or (path / "variables" / "variables.index").exists():
+        raise FileError(f"{path / _SAVED_MODEL} is missing.")
+    raise FileError(f"{path} {'holds no' if path.is_dir() else 'is not a'} TensorFlow model. {_EXPECTED}")
+
+
+def _open_checkpoint(prefix: Path) -> Source:
+    bundle, meta = Bundle(prefix), Path(f"{prefix}.meta")
+    kind = "checkpoint" if OBJECT_GRAPH_KEY in bundle.entries else "TF1 checkpoint"
+    return Source(prefix, kind, bundle, None, partial(read_meta_graph, meta) if meta.exists() else None)
+
+
+def _open_saved_model(folder: Path) -> Source:
+    read = partial(read_saved_model, folder / _SAVED_MODEL)
+    prefix = folder / "variables" / "variables"
+    # Only a model without variables may come without their files.
+    has_variables = Path(f"{prefix}.index").exists() or any(
+        node.op in _VARIABLE_OPS for node in read().graph.nodes.values()
+    )
+    bundle = Bundle(prefix) if has_variables else None
+    config = _read_keras_config(folder / _KERAS_METADATA)
+    return Source(folder, "SavedModel" if config is None else "Keras SavedModel", bundle, config, read)
+
+
+def _read_keras_config(path: Path) -> dict[str, Any] | None:
+    if not path.exists():
+        return None
+    with blaming(path):
+        nodes = schema.parse("KerasMetadata", read_file(path)).nodes
+        root = next((node for node in nodes if node.node_path == "root"), None)
+        if root is None:
+            raise Malformed("it describes no model")
+        try:
+            metadata = json.loads(root.metadata)
+        except (ValueError, RecursionError):
+            raise Malformed("the model's config is not JSON") from None
+        if not isinstance(metadata, dict) or "class_name" not in metadata:
+            raise Malformed("the model's config names no class")
+    return {"class_name": metadata["class_name"], "config": metadata.get("config", {})}
+
+
+def _unsupported_kind(path: Path) -> str | None:
+    """What `path` is, if it is a TensorFlow format that we know of but do not read."""
+    if path.is_dir():
+        return "a SavedModel in text form" if (path / "saved_model.pbtxt").is_file() else None
+    start = read_file(path, 8)
+    if start == b"\x89HDF\r\n\x1a\n":
+        return "an HDF5 file"
+    if start.startswith(b"PK") and path.suffix == ".keras":
+        return "a .keras archive"
+    if path.suffix == ".pbtxt":
+        return "a protobuf in text form"
+    if path.suffix == ".pb":
+        read_graph(path)
+        return "a frozen graph"
+    return None
