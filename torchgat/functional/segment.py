@@ -60,7 +60,7 @@ def reduce_rows(rows: Tensor, ids: Tensor, num_segments: int, reduction: str) ->
     """Reduce rows [E, ...] to [num_segments, ...] by ids [E] that are known to be in range."""
     # Not index_add: ONNX spells that ScatterND, which loses updates on several onnxruntime threads.
     index = ids.reshape([-1] + [1] * (rows.dim() - 1)).expand_as(rows)
-    shape = [num_segments] + list(rows.shape[1:])  # noqa: RUF005 (TorchScript has no starred lists)
+    shape = [num_segments] + list(rows.shape[1:])
     if reduction == "sum":
         return rows.new_zeros(shape).scatter_add(0, index, rows)
     start = _neutral_element(rows, reduction).expand(shape)

@@ -1,0 +1,1 @@
+"""From TensorFlow's plain data to our description and a state dict."""

@@ -1,0 +1,24 @@
+"""The result of a conversion."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+
+
+class WeightRow(NamedTuple):
+    """Where one TensorFlow weight went. `parameter` is our name, with an index if it fills a part of it."""
+
+    tf_name: str
+    shape: tuple[int, ...]
+    parameter: str
+
+
+@dataclass
+class Conversion:
+    """A model in eval mode, with what its user should be told."""
+
+    model: torch.nn.Module
+    route: str  # "layers" or "ops"
+    weights: list[WeightRow]
+    notes: list[str] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""Users' graph files as tensors and PyG objects."""

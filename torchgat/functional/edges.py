@@ -1,0 +1,21 @@
+"""Edits to an edge list."""
+
+import torch
+from torch import Tensor
+
+from torchgat.functional.indices import check_indices
+from torchgat.functional.segment import segment_mean
+
+
+def with_self_loops(
+    edge_index: Tensor, edge_attr: Tensor | None, num_nodes: int
+) -> tuple[Tensor, Tensor | None]:
+    """Replace any loops by one per node, placed last. A loop's feature is the mean of its node's incoming ones."""
+    check_indices(edge_index, num_nodes, "edge_index")
+    kept = (edge_index[0] != edge_index[1]).nonzero().squeeze(1)
+    edge_index = edge_index.index_select(1, kept)
+    if edge_attr is not None:
+        edge_attr = edge_attr.index_select(0, kept)
+        edge_attr = torch.cat([edge_attr, segment_mean(edge_attr, edge_index[1], num_nodes)])
+    loops = torch.arange(num_nodes, device=edge_index.device).expand(2, num_nodes)
+    return torch.cat([edge_index, loops], 1), edge_attr

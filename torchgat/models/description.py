@@ -1,0 +1,75 @@
+"""A model as plain data. This is what model files and training checkpoints store."""
+
+import dataclasses
+import json
+from dataclasses import dataclass, field
+from typing import Any
+
+FORMAT_VERSION = 1
+
+# The key under which a lone, unnamed result is returned.
+OUTPUT = "output"
+
+
+@dataclass(frozen=True)
+class Input:
+    """One input tensor. A size given by name is open, and equal wherever that name appears."""
+
+    dtype: str
+    shape: list[int | str]
+    below: int | str | None = None  # The values are indices into this many rows.
+    sums_to: str | None = None  # The values say how many of these rows each graph of a batch has.
+
+
+@dataclass(frozen=True)
+class Step:
+    """One line of `forward`. In `args` and `kwargs`, `{"$": name}` is an input or an earlier step."""
+
+    name: str
+    kind: str  # "module", "function" or "tensor"
+    target: str
+    args: list[Any] = field(default_factory=list)
+    kwargs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Description:
+    """Either one `module`, or named `modules` and `tensors` with the `steps` that join them.
+
+    A module is `{"$module": class name, "options": its arguments}`.
+    """
+
+    inputs: dict[str, Input]
+    takes_dict: bool = False  # Called with one dict, not with its inputs as arguments.
+    module: dict[str, Any] | None = None
+    modules: dict[str, dict[str, Any]] = field(default_factory=dict)
+    tensors: dict[str, dict[str, Any]] = field(default_factory=dict)  # name -> shape, dtype, trainable
+    steps: list[Step] = field(default_factory=list)
+    result: Any = None  # A reference, or a mapping of output names to references.
+    frozen: list[str] = field(default_factory=list)  # Parameters that training leaves alone.
+    annotations: dict[str, Any] = field(default_factory=dict)  # Facts that do not affect `forward`.
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self), separators=(",", ":"))
+
+    @classmethod
+    def from_json(cls, text: str) -> "Description":
+        fields = json.loads(text)
+        fields["inputs"] = {key: Input(**spec) for key, spec in fields["inputs"].items()}
+        fields["steps"] = [Step(**step) for step in fields["steps"]]
+        return cls(**fields)
+
+
+def reference(name: str) -> dict[str, str]:
+    return {"$": name}
+
+
+def references_in(value: Any) -> list[str]:
+    """The names that `value` refers to, at any depth."""
+    if isinstance(value, dict):
+        return [value["$"]] if is_reference(value) else references_in(list(value.values()))
+    return [name for item in value for name in references_in(item)] if isinstance(value, list) else []
+
+
+def is_reference(value: Any) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("$"), str)

@@ -1,0 +1,131 @@
+"""How a model is called, and the check of a graph against that."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchgat.errors import InputError
+from torchgat.functional.indices import check_indices
+from torchgat.models.build import dtype_named
+from torchgat.models.describe import declared_inputs
+from torchgat.models.description import OUTPUT, Input
+
+_ARGUMENT_ROWS = {"x": "nodes", "batch": "nodes", "edge_attr": "edges", "receiver_x": "receivers"}
+
+
+@dataclass(frozen=True)
+class Interface:
+    """The tensors that a model reads, and whether it takes them as one dict."""
+
+    inputs: dict[str, Input]
+    takes_dict: bool
+
+    def call(self, model: Any, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        result = model(dict(tensors)) if self.takes_dict else model(**tensors)
+        return dict(result) if isinstance(result, Mapping) else {OUTPUT: result}
+
+    def prepare(self, graph: Mapping[str, Any]) -> dict[str, Tensor]:
+        """The model's inputs from `graph`, in its dtypes, with their sizes and index ranges checked."""
+        if "batch" in self.inputs and "batch" not in graph and "x" in graph:
+            graph = {**graph, "batch": torch.zeros(len(graph["x"]), dtype=torch.int64)}
+        if missing := [key for key in self.inputs if key not in graph]:
+            raise InputError(f"graph: lacks {', '.join(missing)}; it has {', '.join(graph) or 'nothing'}")
+        tensors = {key: _typed(key, graph[key], spec) for key, spec in self.inputs.items()}
+        sizes: dict[str, tuple[int, str]] = {}
+        for key, spec in self.inputs.items():
+            _bind_sizes(key, tensors[key], spec, sizes)
+        for key, spec in self.inputs.items():
+            limit = sizes.get(spec.below, (2**63 - 1,))[0] if isinstance(spec.below, str) else spec.below
+            if limit is not None:
+                check_indices(tensors[key], limit, key)
+        return tensors
+
+
+def interface_of(model: torch.nn.Module, example: Mapping[str, Any] | None = None) -> Interface:
+    """What `model` declares or, for a module of the user's own, what `example` shows."""
+    declared = declared_inputs(model)
+    if declared and declared.inputs and not (example and declared.module is None and not declared.steps):
+        return Interface(_in_model_dtype(declared.inputs, model), declared.takes_dict)
+    if example is None:
+        raise InputError(
+            f"example: {type(model).__name__} does not declare its inputs, so pass an example graph"
+        )
+    arguments = inspect.signature(model.forward).parameters
+    takes_dict = not any(name in example for name in arguments)
+    if takes_dict and any(p.default is p.empty for p in list(arguments.values())[1:]):
+        raise InputError(f"graph: expected keys among {', '.join(arguments)}; it has {', '.join(example)}")
+    keys = list(example) if takes_dict else [name for name in arguments if name in example]
+    if declared:  # One of our layers, whose example may have more axes or another receiver set.
+        keys = [*declared.inputs, *({"receiver_x"} & set(keys) - set(declared.inputs))]
+    inputs = {key: _input_like(key, as_tensor(key, example[key]), keys) for key in keys if key in example}
+    return Interface(_in_model_dtype((declared.inputs if declared else {}) | inputs, model), takes_dict)
+
+
+def as_tensor(key: str, value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    try:
+        array = np.asarray(value)
+        return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{key}: expected an array of numbers ({error})") from error
+
+
+def _input_like(key: str, value: Tensor, keys: list[str]) -> Input:
+    dtype, shape = str(value.dtype).removeprefix("torch."), list(value.shape)
+    if key == "edge_index":
+        return Input(
+            "int64", [2, "edges"], below=None if "receiver_x" in keys or "x" not in keys else "nodes"
+        )
+    piece, _, name = key.rpartition("/")
+    if name == "#size":
+        return Input("int64", ["graphs"], sums_to=piece)
+    if name in ("#source", "#target"):
+        return Input("int64", [piece])
+    rows = "graphs" if piece == "context" else piece or _ARGUMENT_ROWS.get(key, key)
+    return Input(dtype, [rows, *shape[1:]] if shape else [], below="graphs" if key == "batch" else None)
+
+
+def _in_model_dtype(inputs: dict[str, Input], model: torch.nn.Module) -> dict[str, Input]:
+    """Float inputs follow the weights, as after `model.double()`."""
+    dtypes = {str(p.dtype).removeprefix("torch.") for p in model.parameters() if p.is_floating_point()}
+    if len(dtypes) != 1:
+        return inputs
+    dtype = dtypes.pop()
+    return {
+        key: dataclasses.replace(s, dtype=dtype) if "float" in s.dtype else s for key, s in inputs.items()
+    }
+
+
+def _typed(key: str, value: Any, spec: Input) -> Tensor:
+    tensor, dtype = as_tensor(key, value), dtype_named(spec.dtype)
+    if tensor.is_floating_point() and not dtype.is_floating_point and tensor.numel():
+        raise InputError(f"{key}: expected {spec.dtype}, found {tensor.dtype}")
+    return tensor.to(dtype)
+
+
+def _bind_sizes(key: str, tensor: Tensor, spec: Input, sizes: dict[str, tuple[int, str]]) -> None:
+    """Check `tensor`'s shape, and record each open size with the input that first showed it."""
+    fixed_differs = any(
+        isinstance(want, int) and want != got for want, got in zip(spec.shape, tensor.shape, strict=False)
+    )
+    if tensor.dim() != len(spec.shape) or fixed_differs:
+        expected = ", ".join(map(str, spec.shape))
+        raise InputError(f"{key}: expected shape [{expected}], found {list(tensor.shape)}")
+    shown = [
+        (name, size) for name, size in zip(spec.shape, tensor.shape, strict=True) if isinstance(name, str)
+    ]
+    if spec.sums_to:
+        if (tensor < 0).any():
+            raise InputError(f"{key}: sizes cannot be negative, found {int(tensor.min())}")
+        shown.append((spec.sums_to, int(tensor.sum())))
+    for name, size in shown:
+        known, witness = sizes.setdefault(name, (size, key))
+        if known != size:
+            raise InputError(f"{key}: counts {size} {name}, but {witness} counts {known}")

@@ -1,0 +1,37 @@
+"""Inference on one graph."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchgat.errors import InputError
+from torchgat.models.interface import interface_of
+
+
+def predict(model: torch.nn.Module, graph: Mapping[str, Any]) -> dict[str, Tensor]:
+    """Run `model` without dropout or gradients on a mapping of tensors or arrays; other keys are ignored.
+
+    A lone, unnamed result has the key "output".
+    """
+    if not isinstance(graph, Mapping):
+        raise InputError(f"graph: expected a mapping of names to arrays, found {type(graph).__name__}")
+    interface = interface_of(model, graph)
+    device = next((weight.device for weight in model.parameters()), None)
+    tensors = {key: tensor.to(device) for key, tensor in interface.prepare(graph).items()}
+    with evaluating(model), torch.no_grad():
+        return interface.call(model, tensors)
+
+
+@contextmanager
+def evaluating(model: torch.nn.Module) -> Iterator[None]:
+    """Put `model` in eval mode, and afterwards each of its parts back as it was."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training

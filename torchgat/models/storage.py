@@ -1,0 +1,103 @@
+"""Model files: one .safetensors with the description in its metadata, or a training checkpoint."""
+
+import pickle
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from torchgat.atomic import atomic_write
+from torchgat.errors import FileError, TorchGATError
+from torchgat.models.build import build
+from torchgat.models.describe import describe
+from torchgat.models.description import FORMAT_VERSION, Description
+
+# A training checkpoint holds `file_header(model)` under this key, and the weights under this prefix.
+CHECKPOINT_KEY = "torchgat"
+_CHECKPOINT_PREFIX = "model."
+
+
+def save(model: torch.nn.Module, path: str | Path) -> None:
+    """Write `model`, architecture included, to one .safetensors file. A failed write leaves `path` as it was."""
+    header = file_header(model)
+    tensors, seen = {}, set()
+    for name, tensor in model.state_dict().items():
+        if tensor.numel() and tensor.data_ptr() in seen:
+            raise FileError(f"{path}: {name} is tied to another weight, which a model file cannot record")
+        seen.add(tensor.data_ptr())
+        tensors[name] = tensor.cpu().contiguous()
+    with atomic_write(path) as scratch:
+        try:
+            safetensors.torch.save_file(tensors, scratch, header)
+        except safetensors.SafetensorError as error:
+            raise FileError(f"{path}: cannot be written: {error}") from error
+
+
+def load(path: str | Path) -> torch.nn.Module:
+    """Open a file written by `save`, or a .ckpt written by `torchgat fit`. The model is in eval mode."""
+    path = Path(path)
+    if not path.is_file():
+        hint = (
+            "is a folder; for a TensorFlow model use `torchgat convert`" if path.is_dir() else "no such file"
+        )
+        raise FileError(f"{path}: {hint}")
+    if path.suffix.lower() == ".ckpt" or zipfile.is_zipfile(path):
+        return model_from_checkpoint(read_checkpoint(path), path)
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            # Cloned, or the weights would change with the file that they map.
+            header, state = (
+                file.metadata() or {},
+                {name: file.get_tensor(name).clone() for name in file.keys()},
+            )  # noqa: SIM118
+    except (safetensors.SafetensorError, OSError, RuntimeError, ValueError) as error:
+        raise FileError(f"{path}: truncated, or not a torchgat model file ({error})") from error
+    return _model_from(header, state, path)
+
+
+def file_header(model: torch.nn.Module) -> dict[str, str]:
+    return {"format_version": str(FORMAT_VERSION), "architecture": describe(model).to_json()}
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError as error:
+        raise FileError(f"{path}: damaged, or holds more than tensors and plain data") from error
+    except Exception as error:  # torch.load has no error type of its own.
+        raise FileError(f"{path}: missing, truncated, or not a checkpoint of `torchgat fit`") from error
+    if not isinstance(checkpoint, dict) or not {CHECKPOINT_KEY, "state_dict"} <= set(checkpoint):
+        raise FileError(f"{path}: not a checkpoint of `torchgat fit`")
+    return checkpoint
+
+
+def model_from_checkpoint(checkpoint: Mapping[str, Any], path: Path) -> torch.nn.Module:
+    weights = checkpoint["state_dict"].items()
+    state = {
+        key.removeprefix(_CHECKPOINT_PREFIX): value
+        for key, value in weights
+        if key.startswith(_CHECKPOINT_PREFIX)
+    }
+    return _model_from(checkpoint[CHECKPOINT_KEY], state, path)
+
+
+def _model_from(header: Mapping[str, str], state: Mapping[str, Tensor], path: Path) -> torch.nn.Module:
+    if "format_version" not in header or "architecture" not in header:
+        raise FileError(f"{path}: holds tensors but no architecture, so torchgat did not write it")
+    if header["format_version"] != str(FORMAT_VERSION):
+        raise FileError(
+            f"{path}: has format version {header['format_version']}, and this torchgat reads up to "
+            f"{FORMAT_VERSION}; upgrade torchgat"
+        )
+    try:
+        return build(Description.from_json(header["architecture"]), state)
+    except TorchGATError as error:
+        raise FileError(f"{path}: {error}") from error
+    except (
+        Exception
+    ) as error:  # Any constructor may object, in its own way, to options that a stranger wrote.
+        raise FileError(f"{path}: its architecture is damaged ({type(error).__name__}: {error})") from error

@@ -1,0 +1,79 @@
+"""Keras's activations, with Keras's constants where torch's differ."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from torchgat.nn.layer import Layer, check_choice
+
+ACTIVATIONS = (
+    *("linear", "relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "gelu_tanh", "swish", "silu", "mish"),
+    *("sigmoid", "hard_sigmoid", "tanh", "softplus", "softsign", "exponential", "softmax", "log_softmax"),
+)
+
+
+class Activation(Layer):
+    """An activation by its Keras name.
+
+    `alpha` is the slope of "leaky_relu" (0.2, where torch has 0.01) or the scale of "elu" (1).
+    "hard_sigmoid" is `clip(0.2 x + 0.5, 0, 1)`, "gelu" is exact, and "softmax" runs over the last axis.
+    """
+
+    __constants__ = ("name", "alpha")
+
+    def __init__(self, name: str, alpha: float | None = None) -> None:
+        super().__init__()
+        check_choice("activation", name, ACTIVATIONS)
+        self.name = name
+        self.alpha = float({"leaky_relu": 0.2, "elu": 1.0}.get(name, 0.0) if alpha is None else alpha)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if self.name == "relu":
+            x = F.relu(x)
+        elif self.name == "relu6":
+            x = F.relu6(x)
+        elif self.name == "leaky_relu":
+            x = F.leaky_relu(x, self.alpha)
+        elif self.name == "elu":
+            x = F.elu(x, self.alpha)
+        elif self.name == "selu":
+            x = F.selu(x)
+        elif self.name == "gelu":
+            x = F.gelu(x)
+        elif self.name == "gelu_tanh":
+            x = F.gelu(x, approximate="tanh")
+        elif self.name == "swish" or self.name == "silu":
+            x = F.silu(x)
+        elif self.name == "mish":
+            x = x * torch.tanh(F.softplus(x))
+        elif self.name == "sigmoid":
+            x = torch.sigmoid(x)
+        elif self.name == "hard_sigmoid":
+            x = (0.2 * x + 0.5).clamp(0.0, 1.0)
+        elif self.name == "tanh":
+            x = torch.tanh(x)
+        elif self.name == "softplus":
+            x = F.softplus(x)
+        elif self.name == "softsign":
+            x = F.softsign(x)
+        elif self.name == "exponential":
+            x = torch.exp(x)
+        elif self.name == "softmax":
+            x = x.softmax(x.dim() - 1)
+        elif self.name == "log_softmax":
+            x = x.log_softmax(x.dim() - 1)
+        return x
+
+    def extra_repr(self) -> str:
+        return f"{self.name}, alpha={self.alpha:g}" if self.alpha else self.name
+
+
+def as_activation(activation: str | nn.Module | None) -> nn.Module:
+    return activation if isinstance(activation, nn.Module) else Activation(activation or "linear")
+
+
+def leaky_slope(activation: nn.Module) -> float | None:
+    """The slope below zero, if `activation` is of the family that the fused kernels compute."""
+    if isinstance(activation, Activation):
+        return {"linear": 1.0, "relu": 0.0, "leaky_relu": activation.alpha}.get(activation.name)
+    return activation.negative_slope if isinstance(activation, nn.LeakyReLU) else None

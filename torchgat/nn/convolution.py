@@ -1,0 +1,94 @@
+"""What the convolutions share: turning their arguments into checked senders and receivers."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from torchgat.errors import InputError
+from torchgat.functional.edges import with_self_loops
+from torchgat.nn.layer import Layer, check_choice, check_width
+
+
+class Neighbourhoods(NamedTuple):
+    """Edges [E] with the features at their ends. Without sender nodes, each edge is its own sender."""
+
+    senders: Tensor
+    receivers: Tensor
+    sender_x: Tensor | None
+    receiver_x: Tensor
+    edge_attr: Tensor | None
+
+
+class Convolution(Layer):
+    """Base of layers called as `conv(x, edge_index, edge_attr=None, receiver_x=None)`.
+
+    `x` holds the senders, and the receivers too unless `receiver_x` is given. Row 0 of `edge_index` holds
+    sources; they send, unless `receiver_tag` is "source". A width of None marks an input that is not used.
+    """
+
+    def __init__(
+        self,
+        in_channels: int | None,
+        receiver_channels: int | None,
+        edge_channels: int | None,
+        receiver_tag: str,
+        add_self_loops: bool,
+    ) -> None:
+        super().__init__()
+        check_choice("receiver_tag", receiver_tag, ("target", "source"))
+        if in_channels is None and (edge_channels is None or receiver_channels is None):
+            raise InputError("without in_channels, both edge_channels and receiver_channels are needed")
+        self.in_channels, self.edge_channels = in_channels, edge_channels
+        self.receiver_channels = (in_channels or 0) if receiver_channels is None else receiver_channels
+        self.receiver_tag, self.add_self_loops = receiver_tag, add_self_loops
+
+    def _neighbourhoods(
+        self, x: Tensor, edge_index: Tensor, edge_attr: Tensor | None, receiver_x: Tensor | None
+    ) -> Neighbourhoods:
+        if edge_index.dim() != 2 or edge_index.size(0) != 2:
+            raise InputError(f"edge_index: expected shape [2, edges], found {list(edge_index.shape)}")
+        in_channels = self.in_channels
+        if in_channels is not None:
+            check_width(x, in_channels, "x")
+        own = x if receiver_x is None else receiver_x
+        check_width(own, self.receiver_channels, "x" if receiver_x is None else "receiver_x")
+        self._check_edge_attr(edge_attr, edge_index.size(1))
+        if self.receiver_tag == "source":
+            edge_index = torch.stack([edge_index[1], edge_index[0]])
+        if self.add_self_loops:
+            if receiver_x is not None:
+                raise InputError("add_self_loops needs one node set, but receiver_x was given")
+            edge_index, edge_attr = with_self_loops(edge_index, edge_attr, x.size(0))
+        if in_channels is None:
+            edges = torch.arange(edge_index.size(1), device=edge_index.device)
+            return Neighbourhoods(edges, edge_index[1], None, own, edge_attr)
+        return Neighbourhoods(edge_index[0], edge_index[1], x, own, edge_attr)
+
+    def _check_edge_attr(self, edge_attr: Tensor | None, num_edges: int) -> None:
+        edge_channels = self.edge_channels
+        if edge_attr is None:
+            if edge_channels is not None:
+                raise InputError(f"edge_attr: expected rows of {edge_channels} features, found None")
+        elif edge_channels is None:
+            raise InputError("edge_attr: this layer takes none; build it with edge_channels to use it")
+        else:
+            check_width(edge_attr, edge_channels, "edge_attr")
+            if edge_attr.size(0) != num_edges:
+                raise InputError(
+                    f"edge_attr: expected {num_edges} rows, one per edge, found {edge_attr.size(0)}"
+                )
+
+
+def split_heads(features: Tensor, channels: int) -> Tensor:
+    """[N, ..., H * C] -> [N, M * H, C]: each position along the middle axes attends on its own."""
+    rows = features.flatten(1)
+    return rows.reshape(rows.size(0), rows.size(1) // channels, channels)
+
+
+def merge_heads(pooled: Tensor, like: Tensor, num_heads: int, merge_type: str) -> Tensor:
+    """[N, M * H, C] -> [N, ..., H * C] or, as a mean, [N, ..., C], with the middle axes of `like`."""
+    shape = list(like.shape[:-1])
+    if merge_type == "concat":
+        return pooled.reshape(shape + [num_heads * pooled.size(2)])
+    return pooled.reshape(shape + [num_heads, pooled.size(2)]).mean(len(shape))

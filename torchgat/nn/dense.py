@@ -1,0 +1,131 @@
+"""Keras's dense layers."""
+
+import re
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from torchgat.errors import InputError
+from torchgat.nn.activations import as_activation
+from torchgat.nn.initializers import Initializer
+from torchgat.nn.layer import Layer, Regularizer, check_width
+
+
+class Dense(Layer):
+    """`activation(x @ weight.T + bias)`: `torch.nn.Linear` with Keras's options. The input may have width 0."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        units: int,
+        *,
+        activation: str | nn.Module | None = None,
+        use_bias: bool = True,
+        kernel_initializer: Initializer = "glorot_uniform",
+        bias_initializer: Initializer = "zeros",
+        kernel_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
+    ) -> None:
+        super().__init__()
+        self.in_channels, self.units = in_channels, units
+        self.weight = self._add_weight(
+            "weight", [units, in_channels], kernel_initializer, kernel_regularizer, transposed=True
+        )
+        self.bias = (
+            self._add_weight("bias", [units], bias_initializer, bias_regularizer) if use_bias else None
+        )
+        self.activation = as_activation(activation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        check_width(x, self.in_channels, "x")
+        if self.in_channels > 0:
+            return self.activation(nn.functional.linear(x, self.weight, self.bias))
+        # Runtimes disagree on a matrix product over nothing.
+        y = self.weight.sum(1).expand(list(x.shape[:-1]) + [self.units])
+        return self.activation(y if self.bias is None else y + self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_channels}, {self.units}"
+
+
+class EinsumDense(Layer):
+    """`activation(einsum(equation, x, kernel) + bias)`, with the kernel in Keras's layout.
+
+    `input_shape` and `output_shape` leave out the first axis; after a leading "..." the last axes suffice.
+    `EinsumDense("...ik,ki->...i", (8, 16), 8)` has a kernel [16, 8] and maps [E, 8, 16] to [E, 8].
+    """
+
+    def __init__(
+        self,
+        equation: str,
+        input_shape: int | Sequence[int | None],
+        output_shape: int | Sequence[int | None],
+        *,
+        bias_axes: str | None = None,
+        activation: str | nn.Module | None = None,
+        kernel_initializer: Initializer = "glorot_uniform",
+        bias_initializer: Initializer = "zeros",
+        kernel_regularizer: Regularizer = None,
+        bias_regularizer: Regularizer = None,
+    ) -> None:
+        super().__init__()
+        self.equation = equation.replace(" ", "")
+        kernel, bias, _ = einsum_shapes(self.equation, input_shape, output_shape, bias_axes)
+        self.kernel = self._add_weight("kernel", kernel, kernel_initializer, kernel_regularizer)
+        self.bias = self._add_weight("bias", bias, bias_initializer, bias_regularizer) if bias else None
+        self.activation = as_activation(activation)
+        source, weight = self.equation.split("->")[0].split(",")
+        axes = _axes(source)
+        shared = [label for label in weight if label in axes]
+        # Checked by hand, since einsum would silently broadcast an axis of size 1.
+        self.input_axes = [axes[label] for label in shared] or [0]
+        self.input_sizes = [kernel[weight.index(label)] for label in shared] or [-1]
+
+    def forward(self, x: Tensor) -> Tensor:
+        for axis, size in zip(self.input_axes, self.input_sizes):  # noqa: B905 (not in TorchScript)
+            if size >= 0 and (not -x.dim() <= axis < x.dim() or x.size(axis) != size):
+                raise InputError(f"x: expected size {size} on axis {axis}, found shape {list(x.shape)}")
+        y = torch.einsum(self.equation, [x, self.kernel])
+        return self.activation(y if self.bias is None else y + self.bias)
+
+    def extra_repr(self) -> str:
+        return f"{self.equation!r}, kernel={list(self.kernel.shape)}"
+
+
+def einsum_shapes(
+    equation: str,
+    input_shape: int | Sequence[int | None],
+    output_shape: int | Sequence[int | None],
+    bias_axes: str | None,
+) -> tuple[list[int], list[int], list[int | None]]:
+    """The shapes of an EinsumDense's kernel, its bias ([] for none) and its output after the first axis."""
+    parts = re.fullmatch(r"(\.{3}|)([a-zA-Z]+)(\.{3}|),([a-zA-Z]+)->\1([a-zA-Z]+)\3", equation)
+    if not parts or (parts[1] and parts[3]):
+        raise InputError(f"equation: expected a form like 'ab,bc->ac' or '...x,xy->...y', found {equation!r}")
+    left, source, right, weight, result = parts.groups()
+    inputs, outputs = ([s] if isinstance(s, int) else list(s) for s in (input_shape, output_shape))
+    try:
+        sizes = {label: [None, *outputs][axis] for label, axis in _axes(left + result).items()}
+        sizes |= {label: [None, *inputs][axis] for label, axis in _axes(left + source).items()}
+        needed = {label: int(sizes[label]) for label in weight + (bias_axes or "")}  # type: ignore[arg-type]
+        biased = result[min(map(result.index, bias_axes)) :] if bias_axes else ""
+    except (IndexError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{equation!r} does not fit input_shape {inputs}, output_shape {outputs} and bias_axes {bias_axes!r}"
+        ) from error
+    named = [sizes[label] for label in result]
+    leading = [None, *inputs][: -len(source)] if left else []
+    trailing = [None, *inputs][len(source) :] if right else []
+    bias = [needed[label] if label in (bias_axes or "") else 1 for label in biased]
+    return (
+        [needed[label] for label in weight],
+        bias and bias + [1] * len(trailing),
+        (leading + named + trailing)[1:],
+    )
+
+
+def _axes(term: str) -> dict[str, int]:
+    """Each label's axis, counted from the end after a leading ellipsis."""
+    labels = term.strip(".")
+    return {label: i - len(labels) * term.startswith(".") for i, label in enumerate(labels)}

@@ -1,0 +1,124 @@
+"""The graph attention layer of Veličković et al., 2018, as their TensorFlow code defines it."""
+
+import torch
+from torch import Tensor, nn
+
+from torchgat.errors import InputError
+from torchgat.functional.attention import attention
+from torchgat.nn.activations import as_activation
+from torchgat.nn.convolution import Convolution, merge_heads, split_heads
+from torchgat.nn.layer import check_choice, check_positive, check_rates
+
+
+class GATConv(Convolution):
+    """GAT attention. Per head, with h = weight @ x, for an edge from j to i:
+
+        weight_ij = softmax over i's edges of  leaky_relu(a_receiver . h_i + a_sender . h_j + score biases)
+        out_i     = activation(sum over j of  weight_ij h_j  +  bias  +  residual(x_i))
+
+    The heads are merged after the activation. A node with no incoming edge pools zeros.
+
+    Args:
+        in_channels: Width of `x`.
+        num_heads: Number of heads.
+        per_head_channels: Output width of each head.
+        input_dropout: Rate at which node features are dropped in training.
+        dropout_per_head: Draw `input_dropout`'s mask for each head apart, as the paper's code does.
+        value_dropout: Rate at which h is dropped after scoring.
+        edge_dropout: Rate at which attention weights are dropped.
+        negative_slope: Slope of the score's leaky ReLU.
+        heads_merge_type: "concat" or "mean".
+        activation: A Keras name, a module or None.
+        residual: "identity" adds the input to each head, "linear" a projection of it.
+        add_self_loops: Attend over exactly one loop per node, whether or not the graph has its own.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        num_heads: int,
+        per_head_channels: int,
+        *,
+        input_dropout: float = 0.0,
+        dropout_per_head: bool = False,
+        value_dropout: float = 0.0,
+        edge_dropout: float = 0.0,
+        negative_slope: float = 0.2,
+        heads_merge_type: str = "concat",
+        activation: str | nn.Module | None = "elu",
+        residual: str | None = None,
+        add_self_loops: bool = False,
+    ) -> None:
+        super().__init__(in_channels, None, None, "target", add_self_loops)
+        check_positive(in_channels=in_channels, num_heads=num_heads, per_head_channels=per_head_channels)
+        check_rates(input_dropout=input_dropout, value_dropout=value_dropout, edge_dropout=edge_dropout)
+        check_choice("heads_merge_type", heads_merge_type, ("concat", "mean"))
+        check_choice("residual", residual, (None, "identity", "linear"))
+        if residual == "identity" and in_channels != per_head_channels:
+            raise InputError(f"residual: 'identity' needs {per_head_channels} inputs, found {in_channels}")
+        self.num_heads, self.per_head_channels = num_heads, per_head_channels
+        self.out_channels = per_head_channels * (num_heads if heads_merge_type == "concat" else 1)
+        self.input_dropout, self.dropout_per_head = float(input_dropout), dropout_per_head
+        self.value_dropout, self.edge_dropout = float(value_dropout), float(edge_dropout)
+        self.negative_slope, self.heads_merge_type = float(negative_slope), heads_merge_type
+        self.identity_residual = residual == "identity"
+
+        def kernel(name: str, shape: list[int], fans: int) -> nn.Parameter:
+            # Glorot's limit for one head, since the original makes each head's variables apart.
+            limit = (6 / fans) ** 0.5
+            return self._add_weight(
+                name, shape, {"name": "random_uniform", "minval": -limit, "maxval": limit}
+            )
+
+        heads, projection = [num_heads, per_head_channels], [num_heads * per_head_channels, in_channels]
+        self.weight = kernel("weight", projection, in_channels + per_head_channels)
+        self.receiver_attention = kernel("receiver_attention", heads, per_head_channels + 1)
+        self.receiver_bias = self._add_weight("receiver_bias", [num_heads], "zeros")
+        self.sender_attention = kernel("sender_attention", heads, per_head_channels + 1)
+        self.sender_bias = self._add_weight("sender_bias", [num_heads], "zeros")
+        self.bias = self._add_weight("bias", heads, "zeros")
+        linear = residual == "linear"
+        self.residual_weight = (
+            kernel("residual_weight", projection, in_channels + per_head_channels) if linear else None
+        )
+        self.residual_bias = self._add_weight("residual_bias", heads, "zeros") if linear else None
+        self.activation = as_activation(activation)
+
+    def forward(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor | None = None) -> Tensor:
+        """x [N, in_channels], edge_index [2, E] -> [N, out_channels]. This layer takes no edge features."""
+        if x.dim() != 2:
+            raise InputError(f"x: expected shape [nodes, {self.receiver_channels}], found {list(x.shape)}")
+        graph = self._neighbourhoods(x, edge_index, edge_attr, None)
+        values, residual = self._project(x)
+        query, key = self._score_terms(values)
+        if self.training and self.value_dropout > 0:
+            values = nn.functional.dropout(values, self.value_dropout)
+        ones = query.new_ones([self.num_heads, 1])
+        dropout = self.edge_dropout if self.training else 0.0
+        pooled = attention(
+            query, key, values, graph.senders, graph.receivers, ones, None, None, self.negative_slope, dropout
+        )
+        pooled = pooled + self.bias if residual is None else pooled + self.bias + residual
+        return merge_heads(self.activation(pooled), x, self.num_heads, self.heads_merge_type)
+
+    def _score_terms(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        query = (values * self.receiver_attention).sum(2) + self.receiver_bias
+        key = (values * self.sender_attention).sum(2) + self.sender_bias
+        return query.unsqueeze(2), key.unsqueeze(2)
+
+    def _project(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Each head's h [N, H, C], and its residual, which sees the same dropped input."""
+        x = x.unsqueeze(1)
+        if self.training and self.input_dropout > 0:
+            x = nn.functional.dropout(
+                x.expand(-1, self.num_heads if self.dropout_per_head else 1, -1), self.input_dropout
+            )
+        values = self._per_head_product(x, self.weight)
+        if self.residual_weight is not None and self.residual_bias is not None:
+            return values, self._per_head_product(x, self.residual_weight) + self.residual_bias
+        return values, x if self.identity_residual else None
+
+    def _per_head_product(self, x: Tensor, weight: Tensor) -> Tensor:
+        if x.size(1) == 1:
+            return split_heads(nn.functional.linear(x[:, 0], weight), self.per_head_channels)
+        return torch.einsum("nhf,hcf->nhc", x, weight.view(self.num_heads, self.per_head_channels, -1))

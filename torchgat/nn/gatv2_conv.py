@@ -1,0 +1,149 @@
+"""GATv2 (Brody, Alon and Yahav, 2022), as TF-GNN defines it."""
+
+from torch import Tensor, nn
+
+from torchgat.errors import InputError
+from torchgat.functional.attention import attention
+from torchgat.functional.indices import check_indices
+from torchgat.functional.reference import on_edges, softmax_pool
+from torchgat.nn.activations import as_activation, leaky_slope
+from torchgat.nn.convolution import Convolution, Neighbourhoods, merge_heads, split_heads
+from torchgat.nn.dense import Dense
+from torchgat.nn.initializers import Initializer
+from torchgat.nn.layer import Regularizer, check_choice, check_positive, check_rates
+
+
+class GATv2Conv(Convolution):
+    """GATv2 attention. Per head, for an edge from j to i with feature e:
+
+        value_ij  = sender(x_j) + edge(e)
+        weight_ij = softmax over i's edges of  attention . attention_activation(query(x_i) + value_ij)
+        out_i     = activation(merge heads of  sum over j of  weight_ij value_ij)
+
+    A node with no incoming edge gets `activation(0)`. The defaults are TF-GNN's; PyG's layer is
+    `add_self_loops=True, edge_in_message=False, activation=None`, plus an output bias.
+
+    Args:
+        in_channels: Width of `x`. None attends over edge features alone; `x` then holds the receivers.
+        num_heads: Number of heads.
+        per_head_channels: Output width of each head.
+        receiver_channels: Width of `receiver_x`, where the receivers are another node set.
+        edge_channels: Width of `edge_attr`, if there is one.
+        receiver_tag: "target" sends from row 0 of `edge_index` to row 1, "source" the other way.
+        use_bias: Whether the projections have biases.
+        input_dropout: Rate at which node features are dropped in training.
+        edge_dropout: Rate at which attention weights are dropped in training.
+        attention_activation: A Keras name or a module. Leaky ReLU, ReLU and linear run on the fused kernels.
+        heads_merge_type: "concat" or "mean".
+        activation: A Keras name, a module or None.
+        add_self_loops: Attend over exactly one loop per node, whether or not the graph has its own.
+        edge_in_message: False uses the edge term in the score only.
+        kernel_initializer: A Keras name, or `{"name": ..., **arguments}`.
+        kernel_regularizer: `{"l1": ..., "l2": ...}`, counted by `regularization_loss`.
+    """
+
+    def __init__(
+        self,
+        in_channels: int | None,
+        num_heads: int,
+        per_head_channels: int,
+        *,
+        receiver_channels: int | None = None,
+        edge_channels: int | None = None,
+        receiver_tag: str = "target",
+        use_bias: bool = True,
+        input_dropout: float = 0.0,
+        edge_dropout: float = 0.0,
+        attention_activation: str | nn.Module | None = "leaky_relu",
+        heads_merge_type: str = "concat",
+        activation: str | nn.Module | None = "relu",
+        add_self_loops: bool = False,
+        edge_in_message: bool = True,
+        kernel_initializer: Initializer = "glorot_uniform",
+        kernel_regularizer: Regularizer = None,
+    ) -> None:
+        super().__init__(in_channels, receiver_channels, edge_channels, receiver_tag, add_self_loops)
+        check_positive(num_heads=num_heads, per_head_channels=per_head_channels)
+        check_rates(input_dropout=input_dropout, edge_dropout=edge_dropout)
+        check_choice("heads_merge_type", heads_merge_type, ("concat", "mean"))
+        self.num_heads, self.per_head_channels = num_heads, per_head_channels
+        self.out_channels = per_head_channels * (num_heads if heads_merge_type == "concat" else 1)
+        self.input_dropout, self.edge_dropout = float(input_dropout), float(edge_dropout)
+        self.heads_merge_type, self.edge_in_message = heads_merge_type, edge_in_message
+
+        def projection(width: int, bias: bool) -> Dense:
+            return Dense(
+                width,
+                num_heads * per_head_channels,
+                use_bias=bias,
+                kernel_initializer=kernel_initializer,
+                kernel_regularizer=kernel_regularizer,
+            )
+
+        self.query = projection(self.receiver_channels, use_bias)
+        self.sender = None if in_channels is None else projection(in_channels, use_bias)
+        self.edge = (
+            None if edge_channels is None else projection(edge_channels, use_bias and in_channels is None)
+        )
+        self.attention = self._add_weight(
+            "attention",
+            [num_heads, per_head_channels],
+            kernel_initializer,
+            kernel_regularizer,
+            transposed=True,
+        )
+        self.attention_activation = as_activation(attention_activation)
+        self.negative_slope = leaky_slope(self.attention_activation)
+        self.activation = as_activation(activation)
+
+    def forward(
+        self, x: Tensor, edge_index: Tensor, edge_attr: Tensor | None = None, receiver_x: Tensor | None = None
+    ) -> Tensor:
+        """x [M, ..., in_channels], edge_index [2, E] -> [N, ..., out_channels]."""
+        if self.training and self.input_dropout > 0:
+            x = nn.functional.dropout(x, self.input_dropout)
+            if receiver_x is not None:
+                receiver_x = nn.functional.dropout(receiver_x, self.input_dropout)
+        graph = self._neighbourhoods(x, edge_index, edge_attr, receiver_x)
+        query, key, edge_key = self._project(graph)
+        value = None if edge_key is None or self.edge_in_message else key
+        dropout = self.edge_dropout if self.training else 0.0
+        slope = self.negative_slope
+        if slope is not None:
+            weights = self.attention
+            if query.size(1) > self.num_heads:
+                weights = weights.repeat(query.size(1) // self.num_heads, 1)
+            pooled = attention(
+                query, key, value, graph.senders, graph.receivers, weights, edge_key, None, slope, dropout
+            )
+        else:
+            scores = self._scores(graph, query, key, edge_key)
+            values = on_edges(key, graph.senders, edge_key if value is None else None)
+            pooled = softmax_pool(scores, values, graph.receivers.long(), query.size(0), dropout)
+        return self.activation(merge_heads(pooled, graph.receiver_x, self.num_heads, self.heads_merge_type))
+
+    def _project(self, graph: Neighbourhoods) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The receivers', the senders' and the edges' term of the score, split into heads."""
+        query = split_heads(self.query(graph.receiver_x), self.per_head_channels)
+        sender_x, edge_attr = graph.sender_x, graph.edge_attr
+        terms: list[Tensor] = []
+        if self.sender is not None:
+            assert sender_x is not None
+            terms.append(split_heads(self.sender(sender_x), self.per_head_channels))
+        if self.edge is not None:
+            assert edge_attr is not None
+            terms.append(split_heads(self.edge(edge_attr), self.per_head_channels))
+        for term in terms:
+            if term.size(1) != query.size(1):
+                raise InputError(
+                    "x, receiver_x and edge_attr must have the same axes between the first and last"
+                )
+        return query, terms[0], terms[1] if len(terms) > 1 else None
+
+    def _scores(self, graph: Neighbourhoods, query: Tensor, key: Tensor, edge_key: Tensor | None) -> Tensor:
+        check_indices(graph.senders, key.size(0), "edge_index")
+        check_indices(graph.receivers, query.size(0), "edge_index")
+        sums = query.index_select(0, graph.receivers) + on_edges(key, graph.senders, edge_key)
+        # The activation sees TF-GNN's axes [E, ..., H, C], which matters to one with weights.
+        sums = sums.reshape([sums.size(0)] + list(graph.receiver_x.shape[1:-1]) + list(self.attention.shape))
+        return (self.attention_activation(sums) * self.attention).sum(sums.dim() - 1).flatten(1)
