@@ -1,6 +1,7 @@
 """Writes that either finish or leave the earlier file whole."""
 
 import os
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,7 +21,10 @@ def atomic_write(path: str | Path) -> Iterator[Path]:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".torchgat-", dir=target.parent) as folder:
             scratch = Path(folder, target.name)
+            scratch.touch()
+            mode = (target if target.is_file() else scratch).stat().st_mode  # Some writers ignore the umask.
             yield scratch
+            scratch.chmod(mode | stat.S_IWUSR)
             for written in [*(set(Path(folder).iterdir()) - {scratch}), scratch]:
                 with written.open("rb+") as file:
                     os.fsync(file.fileno())

@@ -19,6 +19,8 @@ _ARGUMENTS = ("x", "edge_index", "edge_attr", "batch")
 class Model(fx.GraphModule):
     """A model built from steps. `print(model.code)` shows its forward pass."""
 
+    __jit_ignored_attributes__ = ("_description",)
+
     def __reduce__(self) -> tuple[Any, ...]:
         # GraphModule would trace its own code again, through our functions.
         from torchgat.models.describe import describe
@@ -37,10 +39,7 @@ def build(description: Description, state: Mapping[str, Tensor]) -> torch.nn.Mod
     expected = {name: list(tensor.shape) for name, tensor in model.state_dict().items()}
     found = {name: list(tensor.shape) for name, tensor in state.items()}
     if faults := [name for name in {**expected, **found} if expected.get(name) != found.get(name)]:
-        lines = (
-            f"{name}: expected {expected.get(name, 'none')}, found {found.get(name, 'none')}"
-            for name in faults
-        )
+        lines = (f"{name}: expected {expected.get(name, 'none')}, found {found.get(name, 'none')}" for name in faults)
         raise InputError("the weights do not fit the model:\n  " + "\n  ".join(lines))
     model.load_state_dict(state, assign=True)
     for name in description.frozen:
@@ -57,23 +56,17 @@ def build_empty(description: Description) -> torch.nn.Module:
 
 
 def attach_description(model: torch.nn.Module, description: Description) -> None:
-    # Inside a set, which TorchScript leaves out of a scripted module without trying to compile it.
-    vars(model)["_description"] = {_Holder(description)}
+    vars(model)["_description"] = description
 
 
 def attached_description(model: torch.nn.Module) -> Description | None:
-    return next((holder.description for holder in vars(model).get("_description", ())), None)
+    return vars(model).get("_description")
 
 
 def is_safe_name(name: str) -> bool:
     """Whether `name` may appear in generated code, and as an attribute of a model."""
     taken = keyword.iskeyword(name) or hasattr(Model, name) or name in ("self", "meta", "training")
     return bool(re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name)) and not taken
-
-
-class _Holder:
-    def __init__(self, description: Description) -> None:
-        self.description = description
 
 
 def _restore(description: Description, state: dict[str, Tensor], modes: dict[str, bool]) -> torch.nn.Module:
@@ -108,9 +101,7 @@ def _build_steps(description: Description) -> Model:
             raise InputError(f"the step {step.name!r} uses {target!r}, which the model does not have")
         opcode = {"module": "call_module", "function": "call_function", "tensor": "get_attr"}[step.kind]
         kwargs = {_checked(key): resolve(value) for key, value in step.kwargs.items()}
-        values[step.name] = graph.create_node(
-            opcode, target, tuple(resolve(step.args)), kwargs, _checked(step.name)
-        )
+        values[step.name] = graph.create_node(opcode, target, tuple(resolve(step.args)), kwargs, _checked(step.name))
     graph.output(resolve(description.result))
 
     root = torch.nn.Module()
@@ -130,8 +121,7 @@ def _add_parts(module: torch.nn.Module, parts: dict[str, Any]) -> None:
 
 def _add_inputs(graph: fx.Graph, description: Description) -> dict[str, fx.Node]:
     shapes = {
-        key: [size if isinstance(size, int) else -1 for size in spec.shape]
-        for key, spec in description.inputs.items()
+        key: [size if isinstance(size, int) else -1 for size in spec.shape] for key, spec in description.inputs.items()
     }
     if description.takes_dict:
         inputs = graph.placeholder("graph", dict[str, Tensor])
@@ -148,9 +138,7 @@ def _add_inputs(graph: fx.Graph, description: Description) -> dict[str, fx.Node]
     values |= {name: graph.placeholder(name, Tensor | None, None) for name in _ARGUMENTS[2:]}
     for key, shape in shapes.items():
         if key != "batch":  # Without it, the input is one graph.
-            values[key] = graph.create_node(
-                "call_function", checked_input, (values[key], key, shape), name=key
-            )
+            values[key] = graph.create_node("call_function", checked_input, (values[key], key, shape), name=key)
     return values
 
 

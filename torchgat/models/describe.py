@@ -66,10 +66,7 @@ def declared_inputs(model: torch.nn.Module) -> Description | None:
 
 def _outline(model: torch.nn.Module) -> list[Any]:
     """Every part's class and plain settings, and every tensor's shape."""
-    parts = [
-        (name, type(part).__name__, _settings(part))
-        for name, part in model.named_modules(remove_duplicate=False)
-    ]
+    parts = [(name, type(part).__name__, _settings(part)) for name, part in model.named_modules(remove_duplicate=False)]
     return sorted(parts) + sorted((name, tensor.shape) for name, tensor in model.state_dict().items())
 
 

@@ -53,9 +53,7 @@ def interface_of(model: torch.nn.Module, example: Mapping[str, Any] | None = Non
     if declared and declared.inputs and not (example and declared.module is None and not declared.steps):
         return Interface(_in_model_dtype(declared.inputs, model), declared.takes_dict)
     if example is None:
-        raise InputError(
-            f"example: {type(model).__name__} does not declare its inputs, so pass an example graph"
-        )
+        raise InputError(f"example: {type(model).__name__} does not declare its inputs, so pass an example graph")
     arguments = inspect.signature(model.forward).parameters
     takes_dict = not any(name in example for name in arguments)
     if takes_dict and any(p.default is p.empty for p in list(arguments.values())[1:]):
@@ -80,9 +78,7 @@ def as_tensor(key: str, value: Any) -> Tensor:
 def _input_like(key: str, value: Tensor, keys: list[str]) -> Input:
     dtype, shape = str(value.dtype).removeprefix("torch."), list(value.shape)
     if key == "edge_index":
-        return Input(
-            "int64", [2, "edges"], below=None if "receiver_x" in keys or "x" not in keys else "nodes"
-        )
+        return Input("int64", [2, "edges"], below=None if "receiver_x" in keys or "x" not in keys else "nodes")
     piece, _, name = key.rpartition("/")
     if name == "#size":
         return Input("int64", ["graphs"], sums_to=piece)
@@ -98,9 +94,7 @@ def _in_model_dtype(inputs: dict[str, Input], model: torch.nn.Module) -> dict[st
     if len(dtypes) != 1:
         return inputs
     dtype = dtypes.pop()
-    return {
-        key: dataclasses.replace(s, dtype=dtype) if "float" in s.dtype else s for key, s in inputs.items()
-    }
+    return {key: dataclasses.replace(s, dtype=dtype) if "float" in s.dtype else s for key, s in inputs.items()}
 
 
 def _typed(key: str, value: Any, spec: Input) -> Tensor:
@@ -118,9 +112,7 @@ def _bind_sizes(key: str, tensor: Tensor, spec: Input, sizes: dict[str, tuple[in
     if tensor.dim() != len(spec.shape) or fixed_differs:
         expected = ", ".join(map(str, spec.shape))
         raise InputError(f"{key}: expected shape [{expected}], found {list(tensor.shape)}")
-    shown = [
-        (name, size) for name, size in zip(spec.shape, tensor.shape, strict=True) if isinstance(name, str)
-    ]
+    shown = [(name, size) for name, size in zip(spec.shape, tensor.shape, strict=True) if isinstance(name, str)]
     if spec.sums_to:
         if (tensor < 0).any():
             raise InputError(f"{key}: sizes cannot be negative, found {int(tensor.min())}")

@@ -76,7 +76,5 @@ def _plain(value: Any) -> Any:
 
 def _live(value: Any) -> Any:
     if isinstance(value, dict):
-        return (
-            build_module(value) if "$module" in value else {key: _live(item) for key, item in value.items()}
-        )
+        return build_module(value) if "$module" in value else {key: _live(item) for key, item in value.items()}
     return [_live(item) for item in value] if isinstance(value, list) else value

@@ -17,9 +17,7 @@ def random_graph(inputs: Mapping[str, Input], seed: int = 0, size: int = 6) -> d
     rng = np.random.default_rng(seed)
     fixed = [spec.shape[0] for spec in inputs.values() if spec.sums_to and isinstance(spec.shape[0], int)]
     num_graphs = fixed[0] if fixed else 3
-    edge_sets = {
-        spec.shape[-1] for spec in inputs.values() if isinstance(spec.below, str) and spec.below != _GRAPHS
-    }
+    edge_sets = {spec.shape[-1] for spec in inputs.values() if isinstance(spec.below, str) and spec.below != _GRAPHS}
     # Rows per graph, for each open size.
     counts: dict[int | str, np.ndarray] = {_GRAPHS: np.ones(num_graphs, np.int64)}
     for spec in inputs.values():
@@ -39,14 +37,10 @@ def random_graph(inputs: Mapping[str, Input], seed: int = 0, size: int = 6) -> d
             return rng.standard_normal(shape)
         return rng.integers(0, spec.below or (size - 1 if key == "edge_index" else 2), shape)
 
-    return {
-        key: torch.as_tensor(values(key, spec)).to(dtype_named(spec.dtype)) for key, spec in inputs.items()
-    }
+    return {key: torch.as_tensor(values(key, spec)).to(dtype_named(spec.dtype)) for key, spec in inputs.items()}
 
 
-def _endpoints(
-    rng: np.random.Generator, leading: list[int], edges: np.ndarray, nodes: np.ndarray
-) -> np.ndarray:
+def _endpoints(rng: np.random.Generator, leading: list[int], edges: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     """Each edge stays within its graph and off that graph's last node. The first edge comes twice."""
     starts, spans = np.repeat(np.cumsum(nodes) - nodes, edges), np.repeat(nodes - 1, edges)
     ends = starts + rng.integers(0, spans, [*leading, len(starts)])

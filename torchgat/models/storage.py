@@ -41,19 +41,15 @@ def load(path: str | Path) -> torch.nn.Module:
     """Open a file written by `save`, or a .ckpt written by `torchgat fit`. The model is in eval mode."""
     path = Path(path)
     if not path.is_file():
-        hint = (
-            "is a folder; for a TensorFlow model use `torchgat convert`" if path.is_dir() else "no such file"
-        )
+        hint = "is a folder; for a TensorFlow model use `torchgat convert`" if path.is_dir() else "no such file"
         raise FileError(f"{path}: {hint}")
     if path.suffix.lower() == ".ckpt" or zipfile.is_zipfile(path):
         return model_from_checkpoint(read_checkpoint(path), path)
     try:
         with safetensors.safe_open(path, "pt") as file:
             # Cloned, or the weights would change with the file that they map.
-            header, state = (
-                file.metadata() or {},
-                {name: file.get_tensor(name).clone() for name in file.keys()},
-            )  # noqa: SIM118
+            state = {name: file.get_tensor(name).clone() for name in file.offset_keys()}
+            header = file.metadata() or {}
     except (safetensors.SafetensorError, OSError, RuntimeError, ValueError) as error:
         raise FileError(f"{path}: truncated, or not a torchgat model file ({error})") from error
     return _model_from(header, state, path)
@@ -78,9 +74,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 def model_from_checkpoint(checkpoint: Mapping[str, Any], path: Path) -> torch.nn.Module:
     weights = checkpoint["state_dict"].items()
     state = {
-        key.removeprefix(_CHECKPOINT_PREFIX): value
-        for key, value in weights
-        if key.startswith(_CHECKPOINT_PREFIX)
+        key.removeprefix(_CHECKPOINT_PREFIX): value for key, value in weights if key.startswith(_CHECKPOINT_PREFIX)
     }
     return _model_from(checkpoint[CHECKPOINT_KEY], state, path)
 
@@ -97,7 +91,5 @@ def _model_from(header: Mapping[str, str], state: Mapping[str, Tensor], path: Pa
         return build(Description.from_json(header["architecture"]), state)
     except TorchGATError as error:
         raise FileError(f"{path}: {error}") from error
-    except (
-        Exception
-    ) as error:  # Any constructor may object, in its own way, to options that a stranger wrote.
+    except Exception as error:  # Any constructor may object, in its own way, to options that a stranger wrote.
         raise FileError(f"{path}: its architecture is damaged ({type(error).__name__}: {error})") from error

@@ -75,9 +75,7 @@ class Convolution(Layer):
         else:
             check_width(edge_attr, edge_channels, "edge_attr")
             if edge_attr.size(0) != num_edges:
-                raise InputError(
-                    f"edge_attr: expected {num_edges} rows, one per edge, found {edge_attr.size(0)}"
-                )
+                raise InputError(f"edge_attr: expected {num_edges} rows, one per edge, found {edge_attr.size(0)}")
 
 
 def split_heads(features: Tensor, channels: int) -> Tensor:

@@ -32,9 +32,7 @@ class Dense(Layer):
         self.weight = self._add_weight(
             "weight", [units, in_channels], kernel_initializer, kernel_regularizer, transposed=True
         )
-        self.bias = (
-            self._add_weight("bias", [units], bias_initializer, bias_regularizer) if use_bias else None
-        )
+        self.bias = self._add_weight("bias", [units], bias_initializer, bias_regularizer) if use_bias else None
         self.activation = as_activation(activation)
 
     def forward(self, x: Tensor) -> Tensor:

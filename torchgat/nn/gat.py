@@ -67,9 +67,7 @@ class GAT(Layer):
             raise InputError("edge_channels: the 2018 layer takes no edge features; use conv='gatv2'")
         overrides = conv_options if isinstance(conv_options, Sequence) else [conv_options or {}] * num_layers
         if len(overrides) != num_layers:
-            raise InputError(
-                f"conv_options: expected {num_layers} entries, one per layer, found {len(overrides)}"
-            )
+            raise InputError(f"conv_options: expected {num_layers} entries, one per layer, found {len(overrides)}")
         self.in_channels, self.out_channels, self.edge_channels = in_channels, out_channels, edge_channels
 
         shared: dict[str, Any] = {} if edge_channels is None else {"edge_channels": edge_channels}
@@ -81,14 +79,10 @@ class GAT(Layer):
         for depth, override in enumerate(overrides, 1):
             options = {**shared, "activation": None, **(hidden if depth < num_layers else last), **override}
             layer = _CONVS[conv](width, **options)
-            self.layers.append(
-                _Block(layer, residual, norm, activation) if depth < num_layers else _Block(layer)
-            )
+            self.layers.append(_Block(layer, residual, norm, activation) if depth < num_layers else _Block(layer))
             width = layer.out_channels
         if width != out_channels:
-            raise InputError(
-                f"conv_options: the last layer has {width} outputs, but out_channels is {out_channels}"
-            )
+            raise InputError(f"conv_options: the last layer has {width} outputs, but out_channels is {out_channels}")
 
     def forward(
         self, x: Tensor, edge_index: Tensor, edge_attr: Tensor | None = None, batch: Tensor | None = None

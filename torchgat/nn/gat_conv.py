@@ -66,9 +66,7 @@ class GATConv(Convolution):
         def kernel(name: str, shape: list[int], fans: int) -> nn.Parameter:
             # Glorot's limit for one head, since the original makes each head's variables apart.
             limit = (6 / fans) ** 0.5
-            return self._add_weight(
-                name, shape, {"name": "random_uniform", "minval": -limit, "maxval": limit}
-            )
+            return self._add_weight(name, shape, {"name": "random_uniform", "minval": -limit, "maxval": limit})
 
         heads, projection = [num_heads, per_head_channels], [num_heads * per_head_channels, in_channels]
         self.weight = kernel("weight", projection, in_channels + per_head_channels)

@@ -82,9 +82,7 @@ class GATv2Conv(Convolution):
 
         self.query = projection(self.receiver_channels, use_bias)
         self.sender = None if in_channels is None else projection(in_channels, use_bias)
-        self.edge = (
-            None if edge_channels is None else projection(edge_channels, use_bias and in_channels is None)
-        )
+        self.edge = None if edge_channels is None else projection(edge_channels, use_bias and in_channels is None)
         self.attention = self._add_weight(
             "attention",
             [num_heads, per_head_channels],
@@ -135,9 +133,7 @@ class GATv2Conv(Convolution):
             terms.append(split_heads(self.edge(edge_attr), self.per_head_channels))
         for term in terms:
             if term.size(1) != query.size(1):
-                raise InputError(
-                    "x, receiver_x and edge_attr must have the same axes between the first and last"
-                )
+                raise InputError("x, receiver_x and edge_attr must have the same axes between the first and last")
         return query, terms[0], terms[1] if len(terms) > 1 else None
 
     def _scores(self, graph: Neighbourhoods, query: Tensor, key: Tensor, edge_key: Tensor | None) -> Tensor:

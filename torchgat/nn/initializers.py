@@ -37,9 +37,7 @@ def _variance_scaling(
 ) -> Tensor:
     shape = weight.shape if weight.dim() > 1 else (weight.numel(),) * 2
     fan_in, fan_out = (size * math.prod(shape[:-2]) for size in shape[-2:])
-    stddev = math.sqrt(
-        scale / {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}[mode]
-    )
+    stddev = math.sqrt(scale / {"fan_in": fan_in, "fan_out": fan_out, "fan_avg": (fan_in + fan_out) / 2}[mode])
     if distribution == "uniform":
         return weight.uniform_(-math.sqrt(3) * stddev, math.sqrt(3) * stddev)
     if distribution == "untruncated_normal":

@@ -17,6 +17,8 @@ Regularizer = Mapping[str, float] | None
 class Layer(nn.Module):
     """A module that records its constructor's arguments, and each weight's initializer and regularizer."""
 
+    __jit_ignored_attributes__ = ("_options", "_weight_rules", "_description")
+
     def __init_subclass__(cls) -> None:
         construct = cls.__init__
         signature = inspect.signature(construct)
@@ -26,13 +28,13 @@ class Layer(nn.Module):
             construct(self, *args, **kwargs)
             bound = signature.bind(self, *args, **kwargs)
             bound.apply_defaults()
-            self._options = _Opaque(list(bound.arguments.items())[1:])
+            self._options = dict(list(bound.arguments.items())[1:])
 
         cls.__init__ = record  # type: ignore[method-assign]
 
     def __init__(self) -> None:
         super().__init__()
-        self._weight_rules = _Opaque()
+        self._weight_rules: dict[str, tuple[Initializer, Mapping[str, float], bool]] = {}
 
     def _add_weight(
         self,
@@ -62,10 +64,6 @@ class Layer(nn.Module):
                 reset()
             else:
                 parts += part.children()
-
-
-class _Opaque(dict[str, Any]):
-    """A dict that TorchScript leaves out of a scripted module."""
 
 
 def regularization_loss(model: nn.Module) -> Tensor:
