@@ -7,6 +7,7 @@ Indices are in range by the time they get here.
 import torch
 from torch import Tensor
 
+from torchgat.functional.dropout import draw_seed, drop_weights
 from torchgat.functional.segment import reduce_rows, softmax_rows
 
 
@@ -21,12 +22,13 @@ def reference_attention(
     edge_value: Tensor | None,
     negative_slope: float,
     dropout: float,
+    seed: Tensor | None = None,
 ) -> Tensor:
     """The op of `attention.attention`, which documents the arguments."""
     keys = on_edges(key, senders, edge_key)
     scores = edge_scores(query.index_select(0, receivers), keys, score_weights, negative_slope)
     values = keys if value is None else on_edges(value, senders, edge_value)
-    return softmax_pool(scores, values, receivers, query.size(0), dropout)
+    return softmax_pool(scores, values, receivers, query.size(0), dropout, seed)
 
 
 def on_edges(node_term: Tensor, senders: Tensor, edge_term: Tensor | None) -> Tensor:
@@ -43,13 +45,19 @@ def edge_scores(queries: Tensor, keys: Tensor, score_weights: Tensor | None, neg
 
 
 def softmax_pool(
-    scores: Tensor, values: Tensor, receivers: Tensor, num_receivers: int, dropout: float
+    scores: Tensor,
+    values: Tensor,
+    receivers: Tensor,
+    num_receivers: int,
+    dropout: float,
+    seed: Tensor | None = None,
 ) -> Tensor:
     """Sum each receiver's values [E, H, V], weighted by the softmax of their scores [E, H].
 
     A receiver with no edges gets zeros. Values 2 and 6 with scores log 3 and 0 pool to 3.
+    Without a `seed`, dropout draws one.
     """
     weights = softmax_rows(scores, receivers, num_receivers)
     if dropout > 0:
-        weights = torch.nn.functional.dropout(weights, dropout)
+        weights = drop_weights(weights, dropout, draw_seed(weights.device) if seed is None else seed)
     return reduce_rows(values * weights.unsqueeze(2), receivers, num_receivers, "sum")

@@ -1,0 +1,1 @@
+"""Fused attention, forward and backward. Importing this package loads no compiler."""

@@ -1,0 +1,138 @@
+"""The backward kernel, which recomputes each edge's weight from the saved peak and normaliser.
+
+It runs twice, so that every gradient row has one writer and no thread needs a buffer of its own:
+over edges sorted by receiver for the gradients of the query, the score weights and the edge terms,
+then over edges sorted by sender for those of the key and the value.
+"""
+
+import functools
+from typing import Any
+
+from torchgat.kernels.cpu.dropout import kept_scale
+from torchgat.kernels.cpu.frame import compile_kernel
+from torchgat.kernels.cpu.memory import claim_next, int32_at, int64_at, load, prefetch, store
+from torchgat.kernels.cpu.tasks import COLUMNS, END_EDGE, END_ROW, FIRST_EDGE, FIRST_ROW, SHIFT
+from torchgat.kernels.cpu.variant import Variant
+from torchgat.kernels.cpu.vector import exp, fma, full, head_dot, spread, where_positive
+from torchgat.kernels.sorting import LOOKAHEAD
+
+
+@functools.cache
+def backward_kernel(variant: Variant, by_sender: bool) -> Any:
+    """The pass by receiver also writes `mean_d_weight` for the other, and `d_score_weights` per task."""
+    H, C, V, ADDITIVE, HAS_VALUE, HAS_EDGE_KEY, HAS_EDGE_VALUE, HAS_DROPOUT = variant
+    KEY_LANES, VALUE_LANES = H * C, H * V
+    BY_SENDER, NEEDS_POSITIONS = by_sender, variant.needs_positions
+    WRITES_D_SCORE_WEIGHTS = ADDITIVE and not by_sender
+
+    def backward(f: Any) -> None:
+        groups, neighbors, positions = f.groups, f.neighbors, f.positions
+        while True:
+            task = claim_next(f.next_task)
+            if task >= f.task_count:
+                break
+            cell = task * COLUMNS
+            first_edge, end_edge = int64_at(f.tasks, cell + FIRST_EDGE), int64_at(f.tasks, cell + END_EDGE)
+            shift = int64_at(f.tasks, cell + SHIFT)
+            for group in range(groups):
+                if ADDITIVE:
+                    slope = full(f.negative_slope, KEY_LANES)
+                    above_zero = load(f.score_weights, group, KEY_LANES)
+                    below_zero = above_zero * slope
+                    d_score_weights = full(0, KEY_LANES)
+                for row in range(int64_at(f.tasks, cell + FIRST_ROW), int64_at(f.tasks, cell + END_ROW)):
+                    begin = max(int64_at(f.starts, row), first_edge)
+                    end = min(int64_at(f.starts, row + 1), end_edge)
+                    here = row * groups + group
+                    if BY_SENDER:
+                        d_key, d_value = full(0, KEY_LANES), full(0, VALUE_LANES)
+                    else:
+                        d_query = full(0, KEY_LANES)
+                        mean_d_weight = head_dot(
+                            load(f.d_pooled, here, VALUE_LANES), load(f.pooled, here, VALUE_LANES), H
+                        )
+                        if begin == int64_at(f.starts, row):  # Only the first piece of a hub.
+                            store(f.mean_d_weight, here, mean_d_weight)
+
+                    for edge in range(begin, end):
+                        neighbor, next_neighbor = (
+                            int32_at(neighbors, edge),
+                            int32_at(neighbors, edge + LOOKAHEAD),
+                        )
+                        upcoming = next_neighbor * groups + group
+                        if BY_SENDER:
+                            sender, receiver = here, neighbor * groups + group
+                            statistics = 2 * neighbor * groups + group
+                            mean_d_weight = load(f.mean_d_weight, receiver, H)
+                            prefetch(f.query, upcoming, KEY_LANES)
+                            prefetch(f.d_pooled, upcoming, VALUE_LANES)
+                            prefetch(f.mean_d_weight, upcoming, H)
+                            prefetch(f.softmax, 2 * next_neighbor * groups + group, H)
+                        else:
+                            sender, receiver = neighbor * groups + group, here
+                            statistics = 2 * row * groups + group
+                            prefetch(f.key, upcoming, KEY_LANES)
+                            if HAS_VALUE:
+                                prefetch(f.value, upcoming, VALUE_LANES)
+                        if NEEDS_POSITIONS:
+                            position = int32_at(positions, edge)
+                            own = position * groups + group
+                            next_own = int32_at(positions, edge + LOOKAHEAD) * groups + group
+
+                        # The score must be the very expression of the forward kernel.
+                        query, key = load(f.query, receiver, KEY_LANES), load(f.key, sender, KEY_LANES)
+                        if HAS_EDGE_KEY:
+                            prefetch(f.edge_key, next_own, KEY_LANES)
+                            key = key + load(f.edge_key, own, KEY_LANES)
+                        if ADDITIVE:
+                            joint = query + key
+                            score_per_query = score_per_key = where_positive(joint, above_zero, below_zero)
+                            score = head_dot(joint, score_per_key, H)
+                        else:
+                            score_per_query, score_per_key = key, query
+                            score = head_dot(query, key, H)
+                        peak, total = load(f.softmax, statistics, H), load(f.softmax, statistics + groups, H)
+                        weight = exp(score - peak) / total
+
+                        value = load(f.value, sender, VALUE_LANES) if HAS_VALUE else key
+                        if HAS_EDGE_VALUE:
+                            prefetch(f.edge_value, next_own, VALUE_LANES)
+                            value = value + load(f.edge_value, own, VALUE_LANES)
+                        d_pooled = load(f.d_pooled, receiver, VALUE_LANES)
+                        d_weight, kept_weight = head_dot(d_pooled, value, H), weight
+                        if HAS_DROPOUT:
+                            kept = kept_scale(position, group, f.edge_seed, f.head_seed, f.drop_below, f.keep_scale, H)
+                            d_weight, kept_weight = d_weight * kept, weight * kept
+                        d_score = spread(weight * (d_weight - mean_d_weight), C)
+                        share = spread(kept_weight, V)
+
+                        if BY_SENDER:
+                            d_key = fma(d_score, score_per_key, d_key)
+                            if HAS_VALUE:
+                                d_value = fma(share, d_pooled, d_value)
+                            else:
+                                d_key = fma(share, d_pooled, d_key)
+                        else:
+                            d_query = fma(d_score, score_per_query, d_query)
+                            if ADDITIVE:
+                                activated = where_positive(joint, joint, joint * slope)
+                                d_score_weights = fma(d_score, activated, d_score_weights)
+                            if HAS_EDGE_KEY:
+                                if HAS_VALUE:
+                                    store(f.d_edge_key, own, d_score * score_per_key)
+                                else:
+                                    store(f.d_edge_key, own, fma(share, d_pooled, d_score * score_per_key))
+                            if HAS_EDGE_VALUE:
+                                store(f.d_edge_value, own, share * d_pooled)
+
+                    target = (row + shift) * groups + group
+                    if BY_SENDER:
+                        store(f.d_key, target, d_key)
+                        if HAS_VALUE:
+                            store(f.d_value, target, d_value)
+                    else:
+                        store(f.d_query, target, d_query)
+                if WRITES_D_SCORE_WEIGHTS:
+                    store(f.d_score_weights, task * groups + group, d_score_weights)
+
+    return compile_kernel(backward, f"{variant.label}_{'sender' if by_sender else 'receiver'}")

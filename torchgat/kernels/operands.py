@@ -1,0 +1,74 @@
+"""The tensors of one attention call, and the checks on their shapes."""
+
+from typing import NamedTuple
+
+from torch import Tensor
+
+from torchgat.errors import InputError
+
+
+class Operands(NamedTuple):
+    """As `functional.attention.attention` documents them."""
+
+    query: Tensor
+    key: Tensor
+    value: Tensor | None
+    senders: Tensor
+    receivers: Tensor
+    score_weights: Tensor | None
+    edge_key: Tensor | None
+    edge_value: Tensor | None
+
+    @property
+    def features(self) -> dict[str, Tensor | None]:
+        """The operands that have a gradient, in the order in which kernels return theirs."""
+        return {
+            "query": self.query,
+            "key": self.key,
+            "value": self.value,
+            "score_weights": self.score_weights,
+            "edge_key": self.edge_key,
+            "edge_value": self.edge_value,
+        }
+
+    @property
+    def output_shape(self) -> tuple[int, int, int]:
+        pooled = self.key if self.value is None else self.value
+        return self.query.size(0), self.query.size(1), pooled.size(2)
+
+    @property
+    def softmax_shape(self) -> tuple[int, int, int]:
+        """All that backward needs of the softmax: each receiver's peak score and normaliser, per head."""
+        return self.query.size(0), 2, self.query.size(1)
+
+
+def check_operands(operands: Operands) -> None:
+    """Refuse operands that do not fit together. Nothing is broadcast. Index values are not looked at."""
+    query, key, value, senders, receivers, score_weights, edge_key, edge_value = operands
+    check_shape("query", query, None, None, None)
+    _, heads, channels = query.shape
+    check_shape("key", key, None, heads, channels)
+    check_shape("value", value, key.size(0), heads, None)
+    check_shape("edge_index (senders)", senders, None)
+    edges = senders.size(0)
+    check_shape("edge_index (receivers)", receivers, edges)
+    check_shape("score_weights", score_weights, heads, channels)
+    check_shape("edge_key", edge_key, edges, heads, channels)
+    if value is not None:
+        check_shape("edge_value", edge_value, edges, heads, value.size(2))
+    elif edge_value is not None:
+        raise InputError("edge_value: needs a value; with value=None an edge's key is its value")
+    for name, tensor in operands.features.items():
+        if tensor is not None and not tensor.is_floating_point():
+            raise InputError(f"{name}: expected floating point numbers, found {tensor.dtype}")
+
+
+def check_shape(name: str, tensor: Tensor | None, *sizes: int | None) -> None:
+    """A size of None matches any, and an absent tensor passes."""
+    if tensor is None:
+        return
+    if tensor.dim() != len(sizes) or any(
+        size is not None and size != found for size, found in zip(sizes, tensor.shape, strict=True)
+    ):
+        expected = ", ".join("any" if size is None else str(size) for size in sizes)
+        raise InputError(f"{name}: expected shape [{expected}], found {list(tensor.shape)}")
