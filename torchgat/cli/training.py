@@ -1,0 +1,224 @@
+"""`torchgat fit | validate | test | predict`, as a LightningCLI."""
+
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+from jsonargparse import Namespace
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+
+from torchgat.errors import InputError
+from torchgat.train.best_epoch import MONITORS, BestEpoch
+from torchgat.train.configs import find_config
+from torchgat.train.datamodule import GraphDataModule
+from torchgat.train.new_task import ARCHITECTURE_DEFAULTS, new_task
+from torchgat.train.predictions import check_table_path, write_predictions
+from torchgat.train.progress import EpochBar
+from torchgat.train.quiet import quiet_lightning
+from torchgat.train.run_folder import BEST, LAST, RunFolder
+from torchgat.train.settings import settings_to_store, stored_preprocessing, stored_settings
+
+_CONFIG_FLAGS = ("--config", "-c")
+_TRAINER_DEFAULTS = {
+    "max_epochs": 1000,
+    "devices": 1,
+    "logger": False,
+    "enable_model_summary": False,
+    "num_sanity_val_steps": 0,
+    "use_distributed_sampler": False,
+}
+# Arguments of the Trainer's methods. We pass them ourselves, or offer a flag of our own.
+_NOT_FLAGS = {
+    *("model", "datamodule", "dataloaders", "train_dataloaders", "val_dataloaders"),
+    *("ckpt_path", "weights_only", "verbose", "return_predictions"),
+}
+
+
+def run(argv: list[str]) -> None:
+    """Run the verb `argv[0]` with the flags after it."""
+    with quiet_lightning():
+        try:
+            _TrainingCLI(argv[0], _with_config_paths(argv[1:]))
+        except MisconfigurationException as error:
+            raise InputError(f"trainer: {error}") from error
+
+
+def _with_config_paths(flags: list[str]) -> list[str]:
+    resolved: list[str] = []
+    for flag in flags:
+        name, equals, value = flag.partition("=")
+        if resolved and resolved[-1] in _CONFIG_FLAGS:
+            resolved.append(str(find_config(flag)))
+        elif equals and name in _CONFIG_FLAGS:
+            resolved += [name, str(find_config(value))]
+        else:
+            resolved.append(flag)
+    return resolved
+
+
+class _Parser(LightningArgumentParser):
+    def error(self, message: str, ex: Exception | None = None) -> NoReturn:
+        raise InputError(message) from ex
+
+
+class _TrainingCLI(LightningCLI):
+    datamodule: GraphDataModule
+
+    def __init__(self, verb: str, flags: list[str]) -> None:
+        self.verb = verb
+        super().__init__(
+            new_task,
+            GraphDataModule,
+            args=[verb, *flags],
+            parser_class=_Parser,
+            parser_kwargs={"prog": "torchgat"},
+            trainer_defaults=_TRAINER_DEFAULTS,
+            seed_everything_default=0,
+            save_config_callback=None,
+            auto_configure_optimizers=False,
+            load_from_checkpoint_support=False,
+        )
+
+    @property
+    def options(self) -> Namespace:
+        return self.config[self.verb]
+
+    def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
+        return {self.verb: _NOT_FLAGS}  # Only the one in use, as each parser is slow to build.
+
+    def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.link_arguments("data.num_features", "model.in_channels", apply_on="instantiate")
+        parser.link_arguments("data.num_classes", "model.out_channels", apply_on="instantiate")
+        parser.add_argument(
+            "--ckpt_path",
+            type=str | None,
+            help="A .ckpt to resume or to score. Its settings stand in for the defaults of the other flags.",
+        )
+        parser.add_argument(
+            "--checkpoint.monitor",
+            type=str,
+            default="val_loss",
+            help=f"The metric that picks best.ckpt and stops training: {', '.join(MONITORS)}.",
+        )
+        parser.add_argument(
+            "--early_stopping.patience",
+            type=int | None,
+            default=100,
+            help="Stop this many epochs after the best one; null never stops early.",
+        )
+        if self.verb == "predict":
+            parser.add_argument(
+                "--output", "-o", type=str | None, help="The .csv to write; predictions.csv in default_root_dir."
+            )
+
+    def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
+        """Parse once to find the trained weights, then again with their settings as the defaults."""
+        self.config = parser.parse_args(args)
+        checkpoint = self.options.ckpt_path
+        self.weights: str | None = checkpoint or self.options.model.init_from
+        if self.weights is None:
+            if self.verb != "fit":
+                raise InputError(f"{self.verb} needs trained weights: give --ckpt_path or --model.init_from")
+            return
+        stored = stored_settings(checkpoint, resuming=self.verb == "fit") if checkpoint else {}
+        preprocessing = stored_preprocessing(self.weights)
+        stored["data"] = {**stored.get("data", {}), **preprocessing}
+        try:
+            defaults = parser.parse_object({"subcommand": self.verb, self.verb: stored})
+        except InputError as error:
+            raise InputError(f"{self.weights}: its settings do not suit this version of torchgat: {error}") from error
+        self.config = parser.parse_args(args, namespace=defaults)
+        if checkpoint or self.verb != "fit":
+            self._refuse_other_preprocessing(preprocessing)
+        self._note_unused_architecture(ARCHITECTURE_DEFAULTS | stored.get("model", {}))
+
+    def _parse_ckpt_path(self) -> None:
+        """Off: Lightning would let a checkpoint's values win over the flags."""
+
+    def before_instantiate_classes(self) -> None:
+        if self.verb == "predict":
+            root = self.options.trainer.default_root_dir or "."
+            self.output = Path(self.options.output or Path(root, "predictions.csv")).expanduser()
+            check_table_path(self.output)
+        # Without ckpt_path, the saved config repeats the run from its start.
+        repeatable = self.options.clone()
+        repeatable.ckpt_path = None
+        self.config_text = self._parser(self.verb).dump(repeatable, skip_none=False)
+        self.options.model.init_from = self.weights
+
+    def instantiate_trainer(self, **kwargs: Any) -> Trainer:
+        options = self.config_init[self.verb].trainer
+        own = options.callbacks or []
+        callbacks: list[Callback] = list(own) if isinstance(own, list) else [own]
+        self.best = BestEpoch(self.options.checkpoint.monitor, self.options.early_stopping.patience)
+        settings = settings_to_store(yaml.safe_load(self.config_text))
+        self.folder = RunFolder(options.default_root_dir, self.best, self.config_text, settings)
+        if self.verb == "fit":
+            callbacks.append(self.best)
+            if options.enable_checkpointing is not False and not options.fast_dev_run:
+                callbacks.append(self.folder)
+        else:
+            kwargs["enable_checkpointing"] = bool(options.enable_checkpointing or own)
+        if options.enable_progress_bar is not False and not any(isinstance(c, ProgressBar) for c in callbacks):
+            callbacks.append(EpochBar())
+        try:
+            return super().instantiate_trainer(callbacks=callbacks, **kwargs)
+        except (ValueError, TypeError, RuntimeError, ImportError) as error:
+            raise InputError(f"trainer: {error}") from error
+
+    def after_instantiate_classes(self) -> None:
+        data = self.datamodule
+        if data.drawn_splits and self.verb != "predict":
+            drawn = ", ".join(f"{len(data.rows[split])} {split}" for split in data.drawn_splits)
+            self._say(f"{data.name} lacks splits, so these nodes were drawn at random: {drawn}", note=True)
+
+    def fit(self, **parts: Any) -> None:
+        self.trainer.fit(**parts, ckpt_path=self.options.ckpt_path, weights_only=True)
+        if not self.best.latest:
+            self._say("Nothing to train: see --trainer.max_epochs and --early_stopping.patience")
+            return
+        if self.best.epoch is not None:
+            self._say(f"Best epoch {self.best.epoch}: {_listed(self.best.metrics)}")
+        for name in (BEST, LAST):
+            if self.folder.path and (self.folder.path / name).exists():
+                self._say(f"Wrote {self.folder.path / name}")
+
+    def validate(self, **parts: Any) -> None:
+        for metrics in self.trainer.validate(**parts, verbose=False):
+            self._say(_listed(metrics))
+
+    def test(self, **parts: Any) -> None:
+        for metrics in self.trainer.test(**parts, verbose=False):
+            self._say(_listed(metrics))
+
+    def predict(self, **parts: Any) -> None:
+        batches: Any = self.trainer.predict(**parts, return_predictions=True)
+        if self.trainer.is_global_zero:
+            write_predictions(batches or [], self.datamodule.num_classes, self.output)
+        self._say(f"Wrote {self.output}")
+
+    def _refuse_other_preprocessing(self, trained_with: Mapping[str, Any]) -> None:
+        for name, value in trained_with.items():
+            if self.options.data[name] != value:
+                raise InputError(
+                    f"data.{name}: is {str(self.options.data[name]).lower()}, "
+                    f"but {self.weights} was trained with {str(value).lower()}"
+                )
+
+    def _note_unused_architecture(self, expected: Mapping[str, Any]) -> None:
+        if unused := [name for name in ARCHITECTURE_DEFAULTS if self.options.model[name] != expected[name]]:
+            flags = ", ".join(f"model.{name}" for name in unused)
+            print(f"{self.weights} brings its own architecture, so these are not used: {flags}", file=sys.stderr)
+
+    def _say(self, text: str, note: bool = False) -> None:
+        if self.trainer.is_global_zero:
+            print(text, file=sys.stderr if note else sys.stdout)
+
+
+def _listed(metrics: Mapping[str, float]) -> str:
+    return "  ".join(f"{name} {value:.4f}" for name, value in sorted(metrics.items()))

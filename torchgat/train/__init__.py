@@ -1,0 +1,1 @@
+"""Training with Lightning: the task, its data, the files of a run and the packaged configs."""

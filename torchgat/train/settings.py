@@ -1,0 +1,53 @@
+"""The settings that travel in a checkpoint, so that it is enough to resume or score a run."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from torchgat.errors import FileError
+from torchgat.models.describe import annotations_of
+from torchgat.models.storage import load, read_checkpoint
+from torchgat.train.task import PREPROCESSING
+
+SETTINGS_KEY = "settings"
+
+# Plain values only: an option that names a class would let a checkpoint run code.
+_SECTIONS = ("seed_everything", "model", "data", "checkpoint", "early_stopping")
+_TRAINER_OPTIONS = (
+    *("max_epochs", "min_epochs", "max_steps", "min_steps", "precision", "check_val_every_n_epoch"),
+    *("limit_val_batches", "accumulate_grad_batches", "gradient_clip_val", "gradient_clip_algorithm"),
+)
+
+
+def settings_to_store(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The part of a run's config that a checkpoint keeps, made to work from any folder."""
+    settings = _portable(config)
+    settings["data"] = {**settings["data"], "root": str(Path(settings["data"]["root"]).expanduser().absolute())}
+    return settings
+
+
+def stored_settings(path: str | Path, resuming: bool) -> dict[str, Any]:
+    """The settings of the run that wrote the checkpoint `path`; those of its trainer only if `resuming`."""
+    path = Path(path)
+    if path.suffix == ".safetensors":
+        raise FileError(f"{path}: is a model, not a checkpoint; give it as --model.init_from")
+    if not path.is_file():
+        raise FileError(f"{path}: {'is a folder; name a .ckpt file in it' if path.is_dir() else 'no such file'}")
+    checkpoint = read_checkpoint(path)
+    if resuming and not {"optimizer_states", "loops"} <= set(checkpoint):
+        raise FileError(f"{path}: holds no training state to resume; start from it with --model.init_from")
+    try:
+        settings = _portable(checkpoint.get(SETTINGS_KEY, {}))
+    except (TypeError, AttributeError) as error:
+        raise FileError(f"{path}: its settings are damaged ({error})") from error
+    return settings if resuming else settings | {"trainer": {}}
+
+
+def stored_preprocessing(path: str | Path) -> dict[str, Any]:
+    """The `data` options that the model in `path` was last trained with; none for one trained elsewhere."""
+    return dict(annotations_of(load(path)).get(PREPROCESSING, {}))
+
+
+def _portable(config: Mapping[str, Any]) -> dict[str, Any]:
+    trainer = {key: value for key, value in config.get("trainer", {}).items() if key in _TRAINER_OPTIONS}
+    return {key: config[key] for key in _SECTIONS if key in config} | {"trainer": trainer}
