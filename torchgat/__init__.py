@@ -7,7 +7,8 @@ from torchgat.errors import TorchGATError
 
 if TYPE_CHECKING:
     from torchgat import functional, nn
-    from torchgat.convert.api import from_tf, load_tf_weights
+    from torchgat.convert.api import from_tf
+    from torchgat.convert.loading import load_tf_weights
     from torchgat.data.npz import load_graph
     from torchgat.export.onnx import export_onnx
     from torchgat.export.torchscript import export_torchscript
@@ -36,7 +37,7 @@ _HOMES = {
     "from_tf": "convert.api",
     "load": "models.storage",
     "load_graph": "data.npz",
-    "load_tf_weights": "convert.api",
+    "load_tf_weights": "convert.loading",
     "predict": "models.predict",
     "save": "models.storage",
 }

@@ -7,9 +7,11 @@ from torchgat.functional.indices import check_indices
 from torchgat.functional.segment import segment_mean
 
 
-def with_self_loops(
-    edge_index: Tensor, edge_attr: Tensor | None, num_nodes: int
-) -> tuple[Tensor, Tensor | None]:
+def reverse_edges(edge_index: Tensor) -> Tensor:
+    return torch.stack([edge_index[1], edge_index[0]])
+
+
+def with_self_loops(edge_index: Tensor, edge_attr: Tensor | None, num_nodes: int) -> tuple[Tensor, Tensor | None]:
     """Replace any loops by one per node, placed last. A loop's feature is the mean of its node's incoming ones."""
     check_indices(edge_index, num_nodes, "edge_index")
     kept = (edge_index[0] != edge_index[1]).nonzero().squeeze(1)

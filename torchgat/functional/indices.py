@@ -28,3 +28,11 @@ def _check_values(indices: Tensor, limit: int, name: str, allow_negative: bool) 
     if highest >= limit or (lowest < 0 and not allow_negative):
         found = highest if highest >= limit else lowest
         raise InputError(f"{name}: index {found} is out of range; expected 0 <= index < {limit}")
+
+
+def as_size(count: Tensor) -> int:
+    """The value of a scalar tensor as a size, which stays open in an exported graph."""
+    size = torch.jit.annotate(int, count.item())
+    if not torch.jit.is_scripting():
+        torch._check(size >= 0)
+    return size

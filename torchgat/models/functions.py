@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchgat.errors import InputError
+from torchgat.functional import components, edges, gather
 
 
 def checked_input(value: Tensor | None, name: str, shape: list[int]) -> Tensor:
@@ -25,8 +26,51 @@ def graph_input(graph: dict[str, Tensor], key: str, shape: list[int]) -> Tensor:
     return checked_input(graph.get(key), key, shape)
 
 
+def cast(x: Tensor, dtype: str) -> Tensor:
+    """By name, since a description is JSON."""
+    dtypes = {
+        "bool": torch.bool,
+        "uint8": torch.uint8,
+        "int8": torch.int8,
+        "int16": torch.int16,
+        "int32": torch.int32,
+        "int64": torch.int64,
+        "float16": torch.float16,
+        "bfloat16": torch.bfloat16,
+        "float32": torch.float32,
+        "float64": torch.float64,
+    }
+    return x.to(dtypes[dtype])
+
+
+def size(x: Tensor, axis: int) -> int:
+    return x.size(axis)
+
+
+def positions(rows: Tensor) -> Tensor:
+    return torch.arange(rows.size(0), device=rows.device)
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     "add": torch.add,
     "concat": torch.cat,
+    "select": torch.select,
+    "squeeze": torch.squeeze,
     "stack": torch.stack,
+    "unsqueeze": torch.unsqueeze,
+    **{
+        function.__name__: function
+        for function in (
+            cast,
+            components.count_graphs,
+            components.first_rows,
+            components.ids_from_batch,
+            components.ids_from_sizes,
+            components.total_size,
+            edges.reverse_edges,
+            gather,
+            positions,
+            size,
+        )
+    },
 }

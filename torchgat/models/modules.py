@@ -26,7 +26,7 @@ _TORCH: dict[str, type[torch.nn.Module]] = {
 _NAMES = {cls: name for name, cls in {**_OURS, **_TORCH}.items()}
 
 
-def module_spec(name: str, **options: Any) -> dict[str, Any]:
+def module_spec(name: str, /, **options: Any) -> dict[str, Any]:
     return {"$module": name, "options": options}
 
 

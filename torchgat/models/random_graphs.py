@@ -12,11 +12,9 @@ from torchgat.models.description import Input
 _GRAPHS = "graphs"
 
 
-def random_graph(inputs: Mapping[str, Input], seed: int = 0, size: int = 6) -> dict[str, Tensor]:
-    """A batch of three graphs (or as many as the model fixes) with a little over `size` rows per node set."""
+def random_graph(inputs: Mapping[str, Input], seed: int = 0, size: int = 6, num_graphs: int = 3) -> dict[str, Tensor]:
+    """A merged batch whose graphs each have a little over `size` rows per node set."""
     rng = np.random.default_rng(seed)
-    fixed = [spec.shape[0] for spec in inputs.values() if spec.sums_to and isinstance(spec.shape[0], int)]
-    num_graphs = fixed[0] if fixed else 3
     edge_sets = {spec.shape[-1] for spec in inputs.values() if isinstance(spec.below, str) and spec.below != _GRAPHS}
     # Rows per graph, for each open size.
     counts: dict[int | str, np.ndarray] = {_GRAPHS: np.ones(num_graphs, np.int64)}

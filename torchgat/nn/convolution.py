@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from torchgat.errors import InputError
-from torchgat.functional.edges import with_self_loops
+from torchgat.functional.edges import reverse_edges, with_self_loops
 from torchgat.nn.layer import Layer, check_choice, check_width
 
 
@@ -43,6 +43,10 @@ class Convolution(Layer):
         self.receiver_channels = (in_channels or 0) if receiver_channels is None else receiver_channels
         self.receiver_tag, self.add_self_loops = receiver_tag, add_self_loops
 
+    def extra_repr(self) -> str:
+        shown = ("in_channels", "edge_channels", "num_heads", "per_head_channels", "heads_merge_type")
+        return ", ".join(f"{name}={value}" for name in shown if (value := getattr(self, name, None)) is not None)
+
     def _neighbourhoods(
         self, x: Tensor, edge_index: Tensor, edge_attr: Tensor | None, receiver_x: Tensor | None
     ) -> Neighbourhoods:
@@ -55,7 +59,7 @@ class Convolution(Layer):
         check_width(own, self.receiver_channels, "x" if receiver_x is None else "receiver_x")
         self._check_edge_attr(edge_attr, edge_index.size(1))
         if self.receiver_tag == "source":
-            edge_index = torch.stack([edge_index[1], edge_index[0]])
+            edge_index = reverse_edges(edge_index)
         if self.add_self_loops:
             if receiver_x is not None:
                 raise InputError("add_self_loops needs one node set, but receiver_x was given")

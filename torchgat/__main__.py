@@ -1,0 +1,3 @@
+from torchgat.cli import main
+
+main()

@@ -1,0 +1,54 @@
+"""The commands that work on model files."""
+
+from pathlib import Path
+from typing import Any
+
+import torchgat
+from torchgat.cli.printing import print_table, printable
+from torchgat.errors import InputError
+
+_EXPORTERS = {".onnx": "export_onnx", ".pt": "export_torchscript"}
+
+
+def inspect(source: Path) -> None:
+    from torchgat.convert.inspection import inspect_file
+
+    contents = inspect_file(source)
+    print(f"{printable(str(source))}: {contents.format}")
+    for header, rows in contents.tables.items():
+        if rows:
+            print()
+            print_table(header, rows)
+    _print_notes(contents.notes)
+
+
+def convert(source: Path, output: Path, **options: Any) -> None:
+    if output.suffix.lower() != ".safetensors":
+        raise InputError(f"-o {output}: expected a .safetensors file; `torchgat export` writes other formats from that")
+    from torchgat.convert.api import convert
+
+    conversion = convert(source, **options)
+    torchgat.save(conversion.model, output)
+    print_table(
+        ("TensorFlow weight", "shape", "torchgat parameter"),
+        ((row.tf_name, list(row.shape), row.parameter) for row in conversion.weights),
+    )
+    _print_notes(conversion.notes)
+    count = sum(weight.numel() for weight in conversion.model.parameters())
+    print(f"\nWrote {output}: {count:,} parameters.")
+
+
+def export(source: Path, output: Path) -> None:
+    exporter = _EXPORTERS.get(output.suffix.lower())
+    if exporter is None:
+        raise InputError(f"-o {output}: the suffix picks the format; expected one of {', '.join(_EXPORTERS)}")
+    if output.resolve() == source.resolve():
+        raise InputError(f"-o {output}: that is the model being exported")
+    model = torchgat.load(source)
+    difference = getattr(torchgat, exporter)(model, output)
+    print(f"Wrote {output}. On a test graph it differs from PyTorch by {difference:.1e}.")
+
+
+def _print_notes(notes: list[str]) -> None:
+    if notes:
+        print("", *map(printable, notes), sep="\n")

@@ -1,0 +1,4 @@
+from pathlib import Path
+
+
+def run(output: Path | None) -> None: ...

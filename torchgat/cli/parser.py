@@ -1,0 +1,57 @@
+"""The commands and their flags."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+
+from torchgat import __version__
+from torchgat.cli import commands, demo
+
+TRAINING_VERBS = {
+    "fit": "train a model, or fine-tune a converted one",
+    "validate": "score a trained model on the validation split",
+    "test": "score a trained model on the test split",
+    "predict": "write a trained model's predictions to a file",
+}
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="torchgat",
+        description="Graph attention networks: convert from TensorFlow, train, deploy.",
+        epilog="example: torchgat demo",
+    )
+    parser.add_argument("--version", action="version", version=f"torchgat {__version__}")
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def add(name: str, run: Callable[..., None], summary: str, example: str) -> argparse.ArgumentParser:
+        command = subparsers.add_parser(
+            name,
+            help=summary,
+            description=summary,
+            epilog=f"example:\n  torchgat {name} {example}",
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,
+        )
+        command.set_defaults(run=run)
+        return command
+
+    command = add("demo", demo.run, "convert, fine-tune and export a small model, offline", "-o torchgat-demo")
+    command.add_argument("-o", "--output", type=Path, help="folder for the files (default: a new ./torchgat-demo)")
+
+    command = add("inspect", commands.inspect, "show a model file's format, layers and weights", "saved_model/")
+    command.add_argument("source", type=Path, help="a TensorFlow file or folder, or a torchgat model")
+
+    command = add("convert", commands.convert, "convert a TensorFlow model", "saved_model/ -o model.safetensors")
+    command.add_argument("source", type=Path, help="a SavedModel, or a checkpoint's prefix, file or folder")
+    command.add_argument("-o", "--output", type=Path, required=True, help="the .safetensors file to write")
+    command.add_argument("--like", type=Path, help="a SavedModel with the architecture, for a file of weights alone")
+    command.add_argument("--root", help="the model's key in a tf.train.Checkpoint that holds several")
+
+    for verb, summary in TRAINING_VERBS.items():
+        subparsers.add_parser(verb, help=summary)  # Listed here; LightningCLI parses their flags.
+
+    command = add("export", commands.export, "write a model for another runtime", "model.safetensors -o model.onnx")
+    command.add_argument("source", type=Path, help="a .safetensors model, or a .ckpt of `torchgat fit`")
+    command.add_argument("-o", "--output", type=Path, required=True, help=".onnx for ONNX, .pt for TorchScript")
+    return parser

@@ -1,0 +1,1 @@
+"""The layer route: a Keras config becomes torchgat.nn modules, joined by steps."""

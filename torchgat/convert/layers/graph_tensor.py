@@ -1,0 +1,143 @@
+"""A GraphTensor whose tensors are steps of a program."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torchgat.convert.graph_spec import CONTEXT, Feature, GraphSpec
+from torchgat.convert.program import Program, Value
+from torchgat.errors import UnsupportedError
+from torchgat.models.description import Input
+
+HIDDEN_STATE = "hidden_state"
+SOURCE, TARGET = 0, 1
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A node set, an edge set or the context."""
+
+    key: str
+    features: Mapping[str, Value]
+    count: Value | None = None  # Its number of rows, where that is known without a feature.
+    sizes: Value | None = None  # Rows per graph; a homogeneous graph has `ids` instead.
+    ids: Value | None = None  # Each row's graph.
+    edge_index: Value | None = None
+    ends: tuple[str, ...] = ()
+
+    def __getitem__(self, name: str) -> Value:
+        if name not in self.features:
+            raise UnsupportedError(f"{self.key} has no feature {name!r}; it has {', '.join(self.features) or 'none'}")
+        return self.features[name]
+
+
+@dataclass(frozen=True)
+class GraphTensor:
+    program: Program
+    pieces: Mapping[str, Piece]
+
+    def __getitem__(self, key: str) -> Piece:
+        if key not in self.pieces:
+            raise UnsupportedError(f"the graph has no {key}; it has {', '.join(self.pieces)}")
+        return self.pieces[key]
+
+    def named(self, kind: str) -> dict[str, Piece]:
+        """The "nodes" or "edges" pieces by the names of their sets."""
+        return {key.partition("/")[2]: piece for key, piece in self.pieces.items() if key.startswith(f"{kind}/")}
+
+    def with_pieces(self, *pieces: Piece) -> "GraphTensor":
+        return GraphTensor(self.program, {**self.pieces, **{piece.key: piece for piece in pieces}})
+
+    def with_features(self, features: Mapping[str, Mapping[str, Value]]) -> "GraphTensor":
+        return self.with_pieces(*(dataclasses.replace(self[key], features=new) for key, new in features.items()))
+
+    def endpoint(self, edges: Piece, tag: int) -> Value:
+        return self.program.call("select", edges.edge_index, 0, tag, shape=(edges.key,))
+
+    def graph_ids(self, piece: Piece, rows: Value | None = None) -> Value:
+        """Each row's graph. `rows` is any tensor with one row per row of the piece."""
+        if piece.ids:
+            return piece.ids
+        return self.program.call(
+            "ids_from_sizes", piece.sizes, count_rows(self.program, piece, rows), shape=(piece.key,)
+        )
+
+    def count_graphs(self, known: Piece) -> Value:
+        """The number of graphs, from an input that `known` needs anyway if there is one."""
+        if known.sizes:
+            return self.program.call("size", known.sizes, 0)
+        return count_rows(self.program, self[CONTEXT])
+
+
+def count_rows(program: Program, piece: Piece, rows: Value | None = None) -> Value:
+    rows = rows or (None if piece.count else piece.features.get(HIDDEN_STATE))
+    if rows:
+        return program.call("size", rows, 0)
+    return piece.count or program.call("total_size", piece.sizes)
+
+
+def input_graph(program: Program, spec: GraphSpec, float_dtype: str) -> GraphTensor:
+    """Declare the inputs of a model that takes `spec`. Unused ones are dropped later."""
+
+    def feature(key: str, rows: str, found: Feature) -> Value:
+        dtype = float_dtype if "float" in found.dtype else "int64" if "int" in found.dtype else found.dtype
+        shape: list[Any] = [rows, *found.shape]
+        return program.add_input(key, Input(dtype, shape))
+
+    arguments = spec.arguments
+    if arguments is not None:
+        values = {}
+        for argument, key in arguments.items():
+            piece = next(piece for piece in spec.features if key.startswith(f"{piece}/"))
+            ((name, found),) = spec.features[piece].items()
+            values[piece] = {name: feature(argument, piece.partition("/")[0], found)}
+        return _homogeneous(program, spec, values)
+    pieces = []
+    for key, features in spec.features.items():
+        rows = "graphs" if key == CONTEXT else key
+        pieces.append(Piece(key, {name: feature(f"{key}/{name}", rows, found) for name, found in features.items()}))
+    pieces = [_with_structure(program, piece, spec) for piece in pieces]
+    any_sizes = next(piece.sizes for piece in pieces if piece.sizes)
+    graph = GraphTensor(program, {piece.key: piece for piece in pieces})
+    return graph.with_pieces(dataclasses.replace(graph[CONTEXT], count=program.call("size", any_sizes, 0)))
+
+
+def _with_structure(program: Program, piece: Piece, spec: GraphSpec) -> Piece:
+    key = piece.key
+    if key == CONTEXT:
+        return piece
+    piece = dataclasses.replace(piece, sizes=program.add_input(f"{key}/#size", Input("int64", ["graphs"], sums_to=key)))
+    if key not in spec.ends:
+        return piece
+    ends = [
+        program.add_input(f"{key}/{side}", Input("int64", [key], below=nodes))
+        for side, nodes in zip(("#source", "#target"), spec.ends[key], strict=True)
+    ]
+    edge_index = program.call("stack", ends, shape=(2, key))
+    return dataclasses.replace(
+        piece, count=program.call("size", ends[0], 0), edge_index=edge_index, ends=spec.ends[key]
+    )
+
+
+def _homogeneous(program: Program, spec: GraphSpec, features: dict[str, dict[str, Value]]) -> GraphTensor:
+    ((edges, (nodes, _)),) = spec.ends.items()
+    (x,) = features[nodes].values()
+    edge_index = program.add_input("edge_index", Input("int64", [2, "edges"], below="nodes"))
+    batch = program.add_input("batch", Input("int64", ["nodes"], below="graphs"))
+    ids = program.call("ids_from_batch", batch, x, shape=("nodes",))
+    edge_ids = program.call("gather", ids, program.call("select", edge_index, 0, SOURCE), shape=("edges",))
+    pieces = (
+        Piece(CONTEXT, {}, program.call("count_graphs", ids)),
+        Piece(nodes, features[nodes], program.call("size", x, 0), ids=ids),
+        Piece(
+            edges,
+            features.get(edges, {}),
+            program.call("size", edge_index, 1),
+            None,
+            edge_ids,
+            edge_index,
+            (nodes, nodes),
+        ),
+    )
+    return GraphTensor(program, {piece.key: piece for piece in pieces})

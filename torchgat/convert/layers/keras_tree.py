@@ -1,0 +1,120 @@
+"""A Keras config as a tree of layers, each knowing the attribute under which Keras tracks it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from torchgat.convert.graph_spec import TypeSpec
+
+MODELS = ("Functional", "Model", "Sequential")
+
+# Config keys that hold layers, and the attributes that they end up in, in the order Keras tracks them.
+_ATTRIBUTES = {
+    "edge_sets": "_edge_set_updates",
+    "node_sets": "_node_set_updates",
+    "context": "_context_update",
+    "context_model": "_context_model",
+    "node_set_models": "_node_set_models",
+    "edge_set_models": "_edge_set_models",
+    "node_set_inputs": "_node_set_inputs",
+    "edge_set_inputs": "_edge_set_inputs",
+    "next_state": "_next_state",
+    "transformation": "_transformation",
+    "residual_block": "_residual_block",
+    "message_fn": "_message_fn",
+    "attention_activation": "_attention_activation",
+    "activation": "_activation",
+}
+
+
+class Wanted(NamedTuple):
+    """A weight that a layer has in TensorFlow: its path below the layer, its shape there, and our name."""
+
+    path: str
+    shape: tuple[int, ...]
+    parameter: str | None  # None for bookkeeping that has no effect on results.
+    transposed: bool = False
+    trainable: bool = True
+
+
+@dataclass(eq=False)
+class KerasLayer:
+    """One layer. A shared layer is one object with several parents."""
+
+    class_name: str
+    config: dict[str, Any]
+    label: str  # Says where in the model the layer is first used.
+    children: dict[str, "KerasLayer"] = field(default_factory=dict)  # By config key, or by name in a model.
+    weights: list[Wanted] = field(default_factory=list)
+    modules: dict[str, str] = field(default_factory=dict)  # What the layer became, by role.
+
+    @property
+    def is_model(self) -> bool:
+        return self.class_name in MODELS
+
+    def attribute(self, key: str) -> tuple[str, str | None]:
+        """The attribute that holds the child `key`, and its key there if the attribute is a dict."""
+        prefix, slash, name = key.partition("/")
+        plain = prefix == "activation" and not self.class_name.startswith("GNN>")
+        return prefix if plain else _ATTRIBUTES[prefix], name if slash else None
+
+    def has_weights(self) -> bool:
+        return any(layer.weights for layer in self.walk())
+
+    def walk(self) -> Iterator["KerasLayer"]:
+        """This layer and each one below it, once."""
+        seen, pending = set(), [self]
+        while pending:
+            layer = pending.pop()
+            if layer not in seen:
+                seen.add(layer)
+                yield layer
+                pending += reversed(layer.children.values())
+
+
+def parse_layers(serialized: dict[str, Any]) -> KerasLayer:
+    return _parse(decode(serialized), "", {})
+
+
+def decode(value: Any) -> Any:
+    """Undo the JSON spellings of tuples, shapes and TypeSpecs, of which each save format has its own."""
+    if isinstance(value, list):
+        return [decode(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    kind = value.get("class_name")
+    if kind in ("__tuple__", "TensorShape"):
+        return decode(value["items"] if "items" in value else value["config"])
+    if kind == "TypeSpec":
+        return TypeSpec(value["type_spec"], decode(value["serialized"]))
+    if kind == "__typespec__":
+        return TypeSpec(f"{value['module']}.{value['spec_name']}", decode(value["config"]))
+    return {key: decode(item) for key, item in value.items()}
+
+
+def class_name_of(serialized: dict[str, Any]) -> str:
+    registered = serialized.get("registered_name")
+    return registered if isinstance(registered, str) and ">" in registered else serialized["class_name"]
+
+
+def _parse(serialized: dict[str, Any], label: str, shared: dict[int, KerasLayer]) -> KerasLayer:
+    identity = serialized.get("shared_object_id")
+    if identity in shared:
+        return shared[identity]
+    layer = KerasLayer(class_name_of(serialized), serialized["config"], label)
+    if identity is not None:
+        shared[identity] = layer
+    if layer.is_model:
+        parts = {part.get("name") or part["config"]["name"]: part for part in layer.config["layers"]}
+    else:
+        parts = {
+            key: part
+            for prefix in _ATTRIBUTES
+            for key, part in layer.config.items()
+            if key.partition("/")[0] == prefix and isinstance(part, dict) and isinstance(part.get("config"), dict)
+        }
+    for key, part in parts.items():
+        # A set's name says more than the attribute around it does.
+        word = key if layer.is_model else key.partition("/")[2] or key.replace("transformation", "")
+        layer.children[key] = _parse(part, "/".join(filter(None, (label, word))), shared)
+    return layer

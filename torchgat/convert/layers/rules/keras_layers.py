@@ -1,0 +1,78 @@
+"""Rules for Keras's own layers."""
+
+from typing import Any
+
+from torchgat.convert.layers import options
+from torchgat.convert.layers.scope import Rule, Scope
+from torchgat.convert.program import Value
+from torchgat.models.modules import module_spec
+from torchgat.nn.dense import einsum_shapes
+
+DENSE = (Rule("kernel", "weight", transposed=True), Rule("bias", "bias"))
+EINSUM_DENSE = (Rule("kernel", "kernel"), Rule("bias", "bias"))
+
+
+def dense(scope: Scope, x: Value) -> Value:
+    shape = x.with_width(scope.config["units"])
+    spec = module_spec(
+        "Dense",
+        in_channels=x.width,
+        units=scope.config["units"],
+        activation=options.activation(scope, "activation", shape),
+        use_bias=scope.config["use_bias"],
+        **options.weight_options(scope, "kernel", "bias"),
+    )
+    rules = [*DENSE, *options.activation_weights(scope.layer, "activation")]
+    return scope.apply(spec, rules, scope.as_float(x), shape=shape)
+
+
+def einsum_dense(scope: Scope, x: Value) -> Value:
+    equation, output_shape, bias_axes = (scope.config[key] for key in ("equation", "output_shape", "bias_axes"))
+    shape = (x.shape[0], *einsum_shapes(equation, x.shape[1:], output_shape, bias_axes)[2])
+    spec = module_spec(
+        "EinsumDense",
+        equation=equation,
+        input_shape=list(x.shape[1:]),
+        output_shape=output_shape,
+        bias_axes=bias_axes,
+        activation=options.activation(scope, "activation", shape),
+        **options.weight_options(scope, "kernel", "bias"),
+    )
+    rules = [*EINSUM_DENSE, *options.activation_weights(scope.layer, "activation")]
+    return scope.apply(spec, rules, scope.as_float(x), shape=shape)
+
+
+def activation(scope: Scope, x: Value) -> Value:
+    spec = options.activation_layer(scope, x.shape)
+    if spec == module_spec("Activation", name="linear"):
+        return x
+    rule = Rule("alpha" if scope.layer.class_name == "PReLU" else "activation/alpha", "alpha")
+    return scope.apply(spec, [rule], scope.as_float(x), shape=x.shape)
+
+
+def dropout(scope: Scope, x: Value) -> Value:
+    if scope.config.get("noise_shape"):
+        scope.note("its noise_shape is left out of training: every element is dropped on its own.")
+    return drop(scope, x, scope.config["rate"])
+
+
+def drop(scope: Scope, x: Value, rate: float, module: str = "torch.Dropout") -> Value:
+    if not dropout_rate(scope, rate):
+        return x
+    return scope.apply(
+        module_spec(module, p=rate),
+        [],
+        scope.as_float(x),
+        shape=x.shape,
+        role="" if "Dropout" in scope.layer.class_name else "dropout",
+    )
+
+
+def dropout_rate(scope: Scope, rate: float) -> float:
+    if rate and scope.training:
+        raise scope.unsupported("it is called with training=True, so TensorFlow's results are random")
+    return 0.0 if scope.training is False else rate
+
+
+def identity(scope: Scope, inputs: Any) -> Any:
+    return inputs

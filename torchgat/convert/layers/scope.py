@@ -1,0 +1,132 @@
+"""What a layer rule works with: its layer's config, its sub-layers, and the program that it adds steps to."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import torch
+
+from torchgat.convert.graph_spec import GraphSpec
+from torchgat.convert.layers.keras_tree import KerasLayer, Wanted
+from torchgat.convert.program import Program, Value
+from torchgat.errors import UnsupportedError
+from torchgat.models.modules import build_module
+
+LayerRule = Callable[..., Any]
+
+
+class Rule(NamedTuple):
+    """A weight's path below its TensorFlow layer, and its name in our module. It applies if we have that."""
+
+    tf_path: str
+    parameter: str
+    transposed: bool = False
+
+
+@dataclass
+class Translation:
+    """What the layers of one model share."""
+
+    rules: Mapping[str, LayerRule]
+    dtype: str
+    program: Program = field(default_factory=Program)
+    spec: GraphSpec | None = None
+    batch_rank: int = 0  # Leading axes that TensorFlow's tensors have, until the batch is merged, and ours lack.
+    frozen: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Scope:
+    """One call of one layer."""
+
+    layer: KerasLayer
+    translation: Translation
+    trainable: bool = True
+    training: bool | None = None  # Set where the model forces the flag on this call.
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.layer.config
+
+    @property
+    def program(self) -> Program:
+        return self.translation.program
+
+    def call(self, child: str, inputs: Any, /, **kwargs: Any) -> Any:
+        """Run the sub-layer that the config holds under the key `child`."""
+        layer = self.layer.children[child]
+        forced = kwargs.pop("training", None)
+        scope = Scope(
+            layer,
+            self.translation,
+            self.trainable and layer.config.get("trainable", True),
+            self.training if forced is None else bool(forced),
+        )
+        if kwargs.get("mask", True) is None:
+            del kwargs["mask"]
+        return self.translation.rules[layer.class_name](scope, inputs, **kwargs)
+
+    def children(self, prefix: str) -> dict[str, str]:
+        """Set name -> config key, for the sub-layers under `prefix`, sorted as TF-GNN runs them."""
+        return {key.partition("/")[2]: key for key in sorted(self.layer.children) if key.startswith(f"{prefix}/")}
+
+    def setting(self, name: str, at_call: Any, default: Any = None) -> Any:
+        """An option that TF-GNN takes either in the constructor or in the call."""
+        return next((value for value in (at_call, self.config.get(name)) if value is not None), default)
+
+    def apply(
+        self,
+        spec: dict[str, Any],
+        weights: Sequence[Rule],
+        *args: Any,
+        shape: tuple[Any, ...],
+        role: str = "",
+        **kwargs: Any,
+    ) -> Value:
+        """Call the module that this layer, or its part `role`, becomes. A shared layer makes it once."""
+        if role not in self.layer.modules:
+            self.layer.modules[role] = self._add_module(spec, weights, role)
+        name = self.layer.modules[role]
+        if self.program.modules[name] != spec:
+            raise self.unsupported("it is shared between calls that need different modules")
+        return self.program.call_module(name, *args, shape=shape, dtype=self.translation.dtype, **kwargs)
+
+    def as_float(self, value: Value) -> Value:
+        """`value` in the model's float type, as Keras's layers cast their inputs."""
+        dtype = self.translation.dtype
+        return (
+            value if value.dtype == dtype else self.program.call("cast", value, dtype, shape=value.shape, dtype=dtype)
+        )
+
+    def unsupported(self, cause: str) -> UnsupportedError:
+        return UnsupportedError(f"layer {self.layer.label!r} ({self.layer.class_name}): {cause}")
+
+    def note(self, text: str) -> None:
+        self.translation.notes.append(f"Layer {self.layer.label!r}: {text}")
+
+    def _add_module(self, spec: dict[str, Any], weights: Sequence[Rule], role: str) -> str:
+        name = self.program.add_module(f"{self.layer.label}/{role}", spec)
+        with torch.device("meta"):
+            wanted = wanted_weights(build_module(spec), weights, f"{name}.")
+        if not self.trainable:
+            self.translation.frozen += [str(weight.parameter) for weight in wanted if weight.trainable]
+            wanted = [weight._replace(trainable=False) for weight in wanted]
+        self.layer.weights += wanted
+        return name
+
+
+def wanted_weights(module: torch.nn.Module, rules: Sequence[Rule], prefix: str) -> list[Wanted]:
+    """The TensorFlow weights that would fill `module`, whose parameters' names start with `prefix`."""
+    state = module.state_dict(keep_vars=True)
+    return [
+        Wanted(
+            rule.tf_path,
+            tuple(tensor.shape)[:: -1 if rule.transposed else 1],
+            prefix + rule.parameter,
+            rule.transposed,
+            isinstance(tensor, torch.nn.Parameter),
+        )
+        for rule in rules
+        if (tensor := state.get(rule.parameter)) is not None
+    ]

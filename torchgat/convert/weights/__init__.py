@@ -1,0 +1,1 @@
+"""Finding, in each save format, the weights that a model wants."""

@@ -1,0 +1,68 @@
+"""A weight in a file, and the one function that turns matched weights into a state dict."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchgat.convert.conversion import WeightRow
+from torchgat.convert.layers.keras_tree import Wanted
+from torchgat.errors import FileError, UnsupportedError
+
+
+@dataclass(frozen=True)
+class Stored:
+    """`key` identifies the weight within its file, and `name` is what a person would call it."""
+
+    key: str
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    read: Callable[[], np.ndarray] = field(compare=False, repr=False)
+
+
+@dataclass
+class Matching:
+    """Wanted weights beside what the file has for them, and everything that went unmatched."""
+
+    pairs: list[tuple[Wanted, Stored]] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+
+    def add(self, wanted: Wanted, stored: Stored | None, place: str) -> None:
+        if stored is None:
+            self.faults.append(f"missing: {place} {list(wanted.shape)}")
+        elif stored.shape != wanted.shape:
+            self.faults.append(f"{stored.name}: expected shape {list(wanted.shape)}, found {list(stored.shape)}")
+        if stored is not None:
+            self.pairs.append((wanted, stored))
+
+    def add_leftovers(self, available: Iterable[Stored]) -> None:
+        used = {stored.key for _, stored in self.pairs}
+        self.faults += [f"left over: {s.name} {list(s.shape)}" for s in available if s.key not in used]
+
+
+def read_state(matching: Matching, path: Path, dtype: torch.dtype) -> tuple[dict[str, Tensor], list[WeightRow]]:
+    """Our parameters by name, and a row per weight. Reports every fault together, before reading anything."""
+    if matching.faults:
+        raise FileError(f"{path}: the weights do not fit the model:\n  " + "\n  ".join(matching.faults))
+    pairs = list({wanted.parameter: (wanted, stored) for wanted, stored in matching.pairs if wanted.parameter}.values())
+    _check_untied(pairs)
+    state = {str(wanted.parameter): _tensor(wanted, stored, dtype) for wanted, stored in pairs}
+    return state, [WeightRow(stored.name, stored.shape, str(wanted.parameter)) for wanted, stored in pairs]
+
+
+def _check_untied(pairs: Sequence[tuple[Wanted, Stored]]) -> None:
+    owners: dict[str, str | None] = {}
+    for wanted, stored in pairs:
+        if owners.setdefault(stored.key, wanted.parameter) != wanted.parameter:
+            raise UnsupportedError(f"{stored.name} belongs to two layers that the Keras config does not mark as shared")
+
+
+def _tensor(wanted: Wanted, stored: Stored, dtype: torch.dtype) -> Tensor:
+    if "float" not in stored.dtype:
+        raise UnsupportedError(f"{stored.name} holds {stored.dtype}, where a weight of floats was expected")
+    tensor = torch.from_numpy(stored.read()).to(dtype)
+    return tensor.T.contiguous() if wanted.transposed else tensor

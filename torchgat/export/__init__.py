@@ -1,0 +1,1 @@
+"""Models for other runtimes. Each export runs its own file and compares the result with PyTorch."""
