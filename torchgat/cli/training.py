@@ -140,6 +140,12 @@ class _TrainingCLI(LightningCLI):
     def _parse_ckpt_path(self) -> None:
         """Off: Lightning would let a checkpoint's values win over the flags."""
 
+    def _set_seed(self) -> None:
+        try:
+            super()._set_seed()
+        except ValueError as error:
+            raise InputError(f"seed_everything: {error}") from error
+
     def before_instantiate_classes(self) -> None:
         if self.verb == "predict":
             root = self.options.trainer.default_root_dir or "."
@@ -148,7 +154,7 @@ class _TrainingCLI(LightningCLI):
         # Without ckpt_path, the saved config repeats the run from its start.
         repeatable = self.options.clone()
         repeatable.ckpt_path = None
-        self.config_text = self._parser(self.verb).dump(repeatable, skip_none=False)
+        self.config_text = self._parser(self.verb).dump(repeatable, skip_unset=False)
         self.options.model.init_from = self.weights
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:

@@ -1,7 +1,6 @@
 """One progress bar for a whole run, since an epoch is often a single step."""
 
 import time
-from typing import Any
 
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import ProgressBar
@@ -52,9 +51,10 @@ class EpochBar(ProgressBar):
             self._bar.console.print(self._bar.get_renderable())
             self._last_line = time.monotonic()
 
-    def on_train_end(self, *_: Any) -> None:
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self.on_train_end(trainer, pl_module)
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if self._bar is not None:
             self._bar.stop()
             self._bar = None
-
-    on_exception = on_train_end

@@ -10,7 +10,8 @@ _IRRELEVANT = (
     r".*smaller than the logging interval",
     r".*module\(s\) in eval mode at the start of training",  # The task switches them itself.
     r".*isinstance\(treespec, LeafSpec\)",  # Lightning's own use of a deprecated torch name.
-    r".*Checkpoint directory .* exists and is not empty",
+    r"(?s).*``instantiate_classes`` was deprecated",  # Likewise, of a jsonargparse name.
+    r"(?s).*only one JsonargparseDeprecationWarning",
     r".*It is recommended to use `self.log\(.*sync_dist",  # Every process scores the whole graph.
 )
 
