@@ -1,5 +1,6 @@
 """TensorFlow op graphs as plain data: nodes, functions, signatures."""
 
+import heapq
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -134,6 +135,27 @@ class MetaGraph:
     signatures: dict[str, Signature]
     trainable_variables: tuple[str, ...]  # Node names.
     tensorflow_version: str
+
+
+def in_dependency_order(nodes: dict[str, Node]) -> list[Node]:
+    """Each node after its inputs, and otherwise in file order. Nodes in or after a TF1 loop come last."""
+    listed = list(nodes.values())
+    users: dict[str, list[int]] = {name: [] for name in nodes}
+    waiting = []
+    for position, node in enumerate(listed):
+        inputs = [name for name in {*(port.node for port in node.inputs), *node.control_inputs} if name in nodes]
+        waiting.append(len(inputs))
+        for name in inputs:
+            users[name].append(position)
+    ready = [position for position, count in enumerate(waiting) if count == 0]
+    ordered = []
+    while ready:
+        ordered.append(listed[heapq.heappop(ready)])
+        for position in users[ordered[-1].name]:
+            waiting[position] -= 1
+            if waiting[position] == 0:
+                heapq.heappush(ready, position)
+    return ordered + [node for node, count in zip(listed, waiting, strict=True) if count]
 
 
 def read_meta_graph(path: Path) -> MetaGraph:
