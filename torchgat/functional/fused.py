@@ -17,8 +17,10 @@ _OPERAND_COUNT = len(Operands._fields)
 # Not the `custom_op` decorator, which imports dynamo on its first call.
 _library = torch.library.Library("torchgat", "DEF")
 _library.define(f"attention({_ARGUMENTS}) -> (Tensor, Tensor)", tags=[torch.Tag.pt2_compliant_tag])
+# One gradient per feature, empty for an absent one. A list would keep vmap from looping over the operator.
 _library.define(
-    f"attention_backward(Tensor d_pooled, Tensor pooled, Tensor softmax, {_ARGUMENTS}) -> Tensor[]",
+    f"attention_backward(Tensor d_pooled, Tensor pooled, Tensor softmax, {_ARGUMENTS})"
+    " -> (Tensor, Tensor, Tensor, Tensor, Tensor, Tensor)",
     tags=[torch.Tag.pt2_compliant_tag],
 )
 
@@ -40,7 +42,7 @@ def _forward_on_cpu(*arguments: Any) -> tuple[Tensor, Tensor]:
     return launch.forward(*_split(arguments))
 
 
-def _backward_on_cpu(d_pooled: Tensor, pooled: Tensor, softmax: Tensor, *arguments: Any) -> list[Tensor]:
+def _backward_on_cpu(d_pooled: Tensor, pooled: Tensor, softmax: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
     from torchgat.kernels.cpu import launch
 
     return launch.backward(d_pooled, pooled, softmax, *_split(arguments))
@@ -51,9 +53,9 @@ def _forward_shapes(*arguments: Any) -> tuple[Tensor, Tensor]:
     return operands.query.new_empty(operands.output_shape), operands.query.new_empty(operands.softmax_shape)
 
 
-def _backward_shapes(d_pooled: Tensor, pooled: Tensor, softmax: Tensor, *arguments: Any) -> list[Tensor]:
+def _backward_shapes(d_pooled: Tensor, pooled: Tensor, softmax: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
     features = _split(arguments)[0].features.values()
-    return [tensor.new_empty(tensor.shape) for tensor in features if tensor is not None]
+    return tuple(pooled.new_empty(0 if tensor is None else tensor.shape) for tensor in features)
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
@@ -68,9 +70,9 @@ def _gradients(ctx: Any, d_pooled: Tensor, _: Tensor) -> tuple[Tensor | None, ..
     if torch.is_grad_enabled():  # Backward was asked to build a graph, for a second derivative.
         gradients = _differentiable_gradients(d_pooled, operands, *options)
     else:
-        names = [name for name, tensor in operands.features.items() if tensor is not None]
         results = torch.ops.torchgat.attention_backward.default(d_pooled, pooled, softmax, *operands, *options)
-        gradients = dict(zip(names, results, strict=True))
+        pairs = zip(operands.features.items(), results, strict=True)
+        gradients = {name: gradient for (name, tensor), gradient in pairs if tensor is not None}
     return *(gradients.get(name) for name in Operands._fields), None, None, None
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from torchgat.kernels.cpu.dropout import kept_scale
 from torchgat.kernels.cpu.frame import compile_kernel
-from torchgat.kernels.cpu.memory import claim_next, int32_at, int64_at, load, prefetch, store
+from torchgat.kernels.cpu.memory import claim_next, int32_at, int64_at, load, prefetch, stack_floats, store
 from torchgat.kernels.cpu.tasks import COLUMNS, END_EDGE, END_ROW, FIRST_EDGE, FIRST_ROW, SHIFT
 from torchgat.kernels.cpu.variant import Variant
 from torchgat.kernels.cpu.vector import exp, fma, full, head_dot, spread, where_positive
@@ -27,6 +27,7 @@ def backward_kernel(variant: Variant, by_sender: bool) -> Any:
 
     def backward(f: Any) -> None:
         groups, neighbors, positions = f.groups, f.neighbors, f.positions
+        prefetch(stack_floats(1), 0, 1)  # Makes LLVM align the stack, so no spill straddles a cache line.
         while True:
             task = claim_next(f.next_task)
             if task >= f.task_count:

@@ -19,7 +19,8 @@ from torchgat.kernels.operands import Operands, check_operands, check_shape
 from torchgat.kernels.sorting import Endpoint, SortedEdges, sort_edges
 
 # With fewer, waking the other threads costs more than they save.
-MIN_PARALLEL_TASKS = 3
+MIN_PARALLEL_TASKS = 4
+_KernelFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 def forward(operands: Operands, negative_slope: float, dropout: float, seed: Tensor | None) -> tuple[Tensor, Tensor]:
@@ -43,8 +44,8 @@ def backward(
     negative_slope: float,
     dropout: float,
     seed: Tensor | None,
-) -> list[Tensor]:
-    """The gradient of each of `operands.features` that is present."""
+) -> tuple[Tensor, ...]:
+    """The gradient of each of `operands.features`; an absent one gets an empty tensor."""
     variant, fields = _prepare(operands, negative_slope, dropout, seed)
     for name, tensor, shape in (
         ("d_pooled", d_pooled, operands.output_shape),
@@ -55,7 +56,7 @@ def backward(
         fields[name] = _dense(name, tensor)
     fields["mean_d_weight"] = _empty(*operands.query.shape[:2])
     gradients = _receiver_pass(operands, variant, fields) | _sender_pass(operands, variant, fields)
-    return [gradients[f"d_{name}"] for name, tensor in operands.features.items() if tensor is not None]
+    return tuple(gradients.get(f"d_{name}", _empty(0)) for name in operands.features)
 
 
 def _receiver_pass(operands: Operands, variant: Variant, fields: dict[str, Any]) -> dict[str, Tensor]:
@@ -132,9 +133,6 @@ def _run(kernel: Any, edges: SortedEdges, tasks: Tasks, **fields: Any) -> None:
     # All threads or one: OpenMP ends and restarts its workers whenever a region asks for another number.
     threads = torch.get_num_threads() if count >= MIN_PARALLEL_TASKS else 1
     run_on_threads(_KernelFunction(kernel.address), ctypes.byref(frame), threads)
-
-
-_KernelFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 
 
 def _empty(*shape: int) -> Tensor:

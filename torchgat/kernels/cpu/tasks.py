@@ -13,7 +13,8 @@ import numpy as np
 
 from torchgat.kernels.compiler import compile_cached
 
-TASK_SIZE = 1024
+# Also bounds the length, and so the rounding error, of any running float32 sum.
+TASK_SIZE = 512
 # The columns of the task table. A task writes row i's result to row i + SHIFT, which is 0 except for a piece.
 FIRST_ROW, END_ROW, FIRST_EDGE, END_EDGE, SHIFT = range(5)
 COLUMNS = 5

@@ -1,0 +1,133 @@
+"""Threads, processes, the cache on disk, and the guards in front of the kernels."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numba
+import numpy as np
+import pytest
+import torch
+from numba.core import caching
+
+from tests.kernels.cases import EVERYTHING, GATV2, assert_identical, operands, results, with_hubs
+from torchgat.errors import InputError
+from torchgat.functional.attention import attention
+from torchgat.kernels.compiler import compile_cached
+from torchgat.kernels.cpu import threads
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
+
+
+def large_graph(variant):
+    return with_hubs(operands(**variant, edges=20_000, receivers=2000, senders=1500))
+
+
+@pytest.mark.parametrize("openmp", [True, False])
+def test_any_thread_count_gives_the_same_bits(set_threads, monkeypatch, openmp):
+    if not openmp:
+        monkeypatch.setattr(threads, "_openmp_parallel", lambda: None)
+    arguments = large_graph(EVERYTHING)
+    set_threads(1)
+    expected = results("fused", arguments)
+    for count in (2, 5):
+        set_threads(count)
+        assert_identical(results("fused", arguments), expected)
+
+
+def test_calls_from_several_threads():
+    graphs = [large_graph(GATV2) for _ in range(4)]
+    expected = [attention(**graph) for graph in graphs]
+    with ThreadPoolExecutor(4) as pool:
+        assert_identical(list(pool.map(lambda graph: attention(**graph), graphs * 3)), expected * 3)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_runs_on_threads_of_its_own(set_threads):
+    set_threads(2)
+    arguments = large_graph(GATV2)
+    expected = attention(**arguments).numpy()
+
+    def compare():
+        sys.exit(0 if np.array_equal(attention(**arguments).numpy(), expected) else 1)
+
+    child = multiprocessing.get_context("fork").Process(target=compare, daemon=True)
+    child.start()
+    child.join(120)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def test_a_second_process_loads_numba_late_and_compiles_nothing():
+    attention(**large_graph(GATV2))
+    script = """
+import sys, torch
+from torchgat.functional.attention import attention
+def attend(edges):
+    x, ends = torch.ones(5, 8, 16), torch.zeros(edges, dtype=torch.int64)
+    attention(x, x, None, ends, ends, x[0])
+attend(10)
+assert "numba" not in sys.modules
+from numba.core import event
+with event.install_recorder("numba:run_pass") as passes:
+    attend(2000)
+assert "torchgat.kernels.cpu.launch" in sys.modules and not passes.buffer
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, env=os.environ | {"TORCHGAT_BACKEND": ""})
+
+
+def test_compiles_where_no_cache_is_writable(monkeypatch):
+    def refuse(locator):
+        raise PermissionError
+
+    monkeypatch.setattr(caching._CacheLocator, "ensure_cache_path", refuse)
+
+    def double(x):
+        return 2 * x
+
+    assert compile_cached(numba.njit, "int64(int64)", double)(21) == 42
+
+
+def test_backward_checks_the_indices_again(monkeypatch):
+    monkeypatch.setenv("TORCHGAT_BACKEND", "fused")
+    arguments = operands(**GATV2)
+    arguments["query"].requires_grad_()
+    output = attention(**arguments)
+    arguments["senders"].numpy()[5] = 10**9  # Unseen by autograd's version counter.
+    with pytest.raises(InputError, match="index 1000000000 is out of range"):
+        output.sum().backward()
+
+
+def operator_arguments(**changes):
+    arguments = operands(**EVERYTHING)
+    dropout = arguments.pop("dropout")
+    return arguments | {"negative_slope": 0.2, "dropout": dropout, "seed": torch.tensor([1, 2])} | changes
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"key": torch.zeros(29, 3, 5, dtype=torch.float16)},
+        {"edge_key": torch.zeros(399, 3, 5)},
+        {"seed": None},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_the_operator_guards_itself(change):
+    with pytest.raises(InputError, match=f"^{next(iter(change))}:"):
+        torch.ops.torchgat.attention(**operator_arguments(**change))
+
+
+def test_opcheck():
+    arguments = operator_arguments()
+    for name in ("query", "key", "value", "score_weights", "edge_key", "edge_value"):
+        arguments[name].requires_grad_()
+    report = torch.library.opcheck(torch.ops.torchgat.attention.default, tuple(arguments.values()))
+    assert set(report.values()) == {"SUCCESS"}
