@@ -177,5 +177,5 @@ def test_the_launcher_prints_only_what_matters():
 @needs_data
 def test_the_cora_config_learns(capsys):
     shutil.copytree(DATA / "Planetoid/Cora/raw", "planetoid/Cora/raw", copy_function=shutil.copyfile)
-    run("fit --config cora --data.root planetoid --trainer.default_root_dir run --trainer.max_epochs 25".split())
+    run(f"{FIT} --data.dataset Cora --data.root planetoid --trainer.max_epochs 25".split())
     assert printed(capsys, f"test --ckpt_path {BEST}")["test_accuracy"] > 0.75
