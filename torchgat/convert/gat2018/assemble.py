@@ -16,10 +16,11 @@ _DENSE_NOTE = (
     "pass such edges. A node with no incoming edge pools zeros here, and all nodes under the dense mask."
 )
 _SPARSE_NOTE = (
-    "The model takes edge_index in place of the sparse matrix, whose entry [i, j] is the edge from j to i. It "
-    "matches TensorFlow for a matrix of ones with indices sorted by row, as TensorFlow's sparse softmax needs. "
+    "The model takes edge_index in place of the sparse matrix, whose entry [i, j] is the edge from j to i. "
     "Edges are used as given. The original's preprocessing adds a self loop to each node and counts an edge "
-    "once, so pass such edges."
+    "once, so pass such edges. The result is TensorFlow's for a matrix of ones with indices sorted by row. "
+    "The original's preprocess_adj_bias sorts them by column, on which TensorFlow's sparse softmax gives "
+    "weights to the wrong edges: if the model was trained that way, check its accuracy and fine-tune it."
 )
 _FED_DROPOUT_NOTE = "The graph takes dropout rates as inputs, so the file does not hold them. They are 0 here."
 _SHARED_NOTE = "These variables are used more than once, and each use is a parameter of its own here: {}."

@@ -22,12 +22,19 @@ from torchgat.convert.gat2018.trace import PASSING_OPS, Trace
 from torchgat.tfio.graph import Node, Port
 
 _CROSS_ENTROPIES = ("SoftmaxCrossEntropyWithLogits", "SparseSoftmaxCrossEntropyWithLogits")
+# It has no op of its own. These are the ops that read the logits: in TF1, in TF2, and with class weights.
+_SIGMOID_CROSS_ENTROPIES = (
+    {"GreaterEqual", "Select", "Neg", "Mul"},
+    {"GreaterEqual", "SelectV2", "Neg", "Mul"},
+    {"Abs", "Neg", "Mul"},
+)
 _PROBABILITIES = ("Softmax", "LogSoftmax", "Sigmoid")
 _DECISIONS = ("ArgMax", "InTopK", "InTopKV2", "Greater", "GreaterEqual", "Less", "LessEqual")
 _OBSERVERS = ("Shape", "ShapeN", "Rank", "Size", "ZerosLike", "HistogramSummary")
 _LAYOUT = (*PASSING_OPS, "Reshape", "Squeeze", "ExpandDims")
 # How cross-entropies are written by hand: clip or shift the probabilities, then take the logarithm.
 _BEFORE_LOG = ("Add", "AddV2", "Sub", "Maximum", "Minimum", "ClipByValue")
+_MAX_LABEL_STEPS = 8
 _HOUSEKEEPING = ("Assign", "AssignVariableOp", "SaveV2", "L2Loss")
 
 
@@ -136,15 +143,18 @@ class _Tail:
             is_log_loss = node.op == "Log" or (squash == "LogSoftmax" and node.op == "Mul")
             return is_log_loss or node.op == "Round"
         if node.op in ("Sub", "SquaredDifference"):
-            return any(self._is_labels(port) for port in node.inputs) and self._is_distance(node)
+            return self._reads_labels(source, node) and self._is_distance(node)
         return node.op in _CROSS_ENTROPIES or self._in_sigmoid_cross_entropy(source, node)
 
+    def _reads_labels(self, source: str, node: Node) -> bool:
+        return any(self._is_labels(port) for port in node.inputs if port.node != source)
+
     def _is_labels(self, port: Port) -> bool:
+        """Whether this is a placeholder, perhaps cast, reshaped, selected from or subtracted from 1."""
         node = self._trace.node(port.node)
-        for _ in range(8):
-            if not node.inputs or node.op not in (*_LAYOUT, "Cast", "Gather", "GatherV2", "OneHot"):
-                break
-            node = self._trace.node(node.inputs[0].node)
+        for _ in range(_MAX_LABEL_STEPS):
+            if node.inputs and node.op in (*_LAYOUT, "Cast", "Gather", "GatherV2", "OneHot", "Sub"):
+                node = self._trace.node(node.inputs[-1 if node.op == "Sub" else 0].node)
         value = self._trace.value(Port(node.name))
         return isinstance(value, Tensor) and isinstance(value.term, Input)
 
@@ -153,13 +163,10 @@ class _Tail:
         return node.op != "Sub" or (bool(users) and set(users) <= {"Square", "Abs", "L2Loss", "Pow"})
 
     def _in_sigmoid_cross_entropy(self, source: str, node: Node) -> bool:
-        """It has no op of its own: `where(x >= 0, x, 0) - x * labels + log1p(exp(where(x >= 0, -x, x)))`."""
-        ops = {user.op.removesuffix("V2") for user in self._trace.users[source]}
-        if not {"GreaterEqual", "Select", "Neg", "Mul"} <= ops:
+        ops = {user.op for user in self._trace.users[source]}
+        if not any(node.op in spelling and spelling <= ops for spelling in _SIGMOID_CROSS_ENTROPIES):
             return False
-        return node.op in ("Select", "SelectV2", "Neg") or (
-            node.op == "Mul" and any(self._is_labels(port) for port in node.inputs)
-        )
+        return node.op != "Mul" or self._reads_labels(source, node)
 
     def _picks_nodes(self, source: str, node: Node, rank: int) -> bool:
         """Whether `node` selects rows, such as the training nodes, and leaves the channels whole."""
