@@ -88,8 +88,8 @@ class Trace:
         return RULES[node.op](node, *inputs)
 
     def _placeholder(self, node: Node) -> Value:
-        dtype, shape = node.attrs["dtype"], node.attrs.get("shape") or ()
-        if dtype == "float32" and not shape:
+        shape: tuple[int | None, ...] = node.attrs.get("shape") or ()
+        if node.attrs["dtype"] == "float32" and not shape:
             # A distinct trial rate for each, so that only a dropout's scale and mask cancel out.
             self._fed_scalars += 1
             return Number(np.array(0.1 + (self._fed_scalars * math.sqrt(2)) % 0.3), fed=True)
