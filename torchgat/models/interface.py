@@ -15,6 +15,8 @@ from torchgat.functional.indices import check_indices
 from torchgat.models.build import dtype_named
 from torchgat.models.describe import declared_inputs
 from torchgat.models.description import OUTPUT, Input
+from torchgat.nn.convolution import Convolution
+from torchgat.nn.dense import Dense
 
 _ARGUMENT_ROWS = {"x": "nodes", "batch": "nodes", "edge_attr": "edges", "receiver_x": "receivers"}
 
@@ -50,7 +52,8 @@ class Interface:
 def interface_of(model: torch.nn.Module, example: Mapping[str, Any] | None = None) -> Interface:
     """What `model` declares or, for a module of the user's own, what `example` shows."""
     declared = declared_inputs(model)
-    if declared and declared.inputs and not (example and declared.module is None and not declared.steps):
+    # A bare layer also takes more axes, or another receiver set, than it declares.
+    if declared and declared.inputs and not (example and isinstance(model, Convolution | Dense)):
         return Interface(_in_model_dtype(declared.inputs, model), declared.takes_dict)
     if example is None:
         raise InputError(f"example: {type(model).__name__} does not declare its inputs, so pass an example graph")
@@ -59,7 +62,7 @@ def interface_of(model: torch.nn.Module, example: Mapping[str, Any] | None = Non
     if takes_dict and any(p.default is p.empty for p in list(arguments.values())[1:]):
         raise InputError(f"graph: expected keys among {', '.join(arguments)}; it has {', '.join(example)}")
     keys = list(example) if takes_dict else [name for name in arguments if name in example]
-    if declared:  # One of our layers, whose example may have more axes or another receiver set.
+    if declared and declared.inputs:
         keys = [*declared.inputs, *({"receiver_x"} & set(keys) - set(declared.inputs))]
     inputs = {key: _input_like(key, as_tensor(key, example[key]), keys) for key in keys if key in example}
     return Interface(_in_model_dtype((declared.inputs if declared else {}) | inputs, model), takes_dict)

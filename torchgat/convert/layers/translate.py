@@ -39,7 +39,7 @@ def reading_config() -> Iterator[None]:
 def translate(keras_config: dict[str, Any]) -> Translated:
     if "layers" not in keras_config["config"]:
         raise UnsupportedError(
-            f"{keras_config['class_name']} is a subclassed model, whose Keras config does not say how its layers are joined"
+            f"{keras_config['class_name']} is a subclassed model, whose config does not say how its layers are joined"
         )
     root = parse_layers(keras_config)
     if faults := unknown_layers(root):

@@ -1,0 +1,24 @@
+import subprocess
+import sys
+
+import torch
+
+import torchgat
+from tests.export.graphs import awkward_graphs
+from tests.paths import FIXTURES
+
+RUN_WITHOUT_TORCHGAT = """
+import sys, torch
+sys.modules["torchgat"] = None
+model = torch.jit.load("m.pt")
+torch.save({kind: model(**graph) for kind, graph in torch.load("graphs.pt").items()}, "outputs.pt")
+"""
+
+
+def test_the_file_runs_in_a_process_without_torchgat(tmp_path):
+    model, graphs = torchgat.from_tf(FIXTURES / "tfgnn/two-layers/keras").train(), awkward_graphs(4)
+    torchgat.export_torchscript(model, tmp_path / "m.pt")
+    torch.save(graphs, tmp_path / "graphs.pt")
+    subprocess.run([sys.executable, "-c", RUN_WITHOUT_TORCHGAT], cwd=tmp_path, check=True)
+    expected = {kind: torchgat.predict(model, graph)["output"] for kind, graph in graphs.items()}
+    torch.testing.assert_close(torch.load(tmp_path / "outputs.pt"), expected)
