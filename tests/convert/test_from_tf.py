@@ -71,6 +71,13 @@ def test_weights_load_into_an_existing_module(make, form):
     assert_matches(model, CASE)
 
 
+@needs_corpus
+def test_the_papers_checkpoint_loads_into_a_hand_built_gat():
+    model = GAT(1433, 7, conv="gat")
+    torchgat.load_tf_weights(model, CORPUS / "gat2018-cora" / "checkpoint")
+    assert_matches(model, CORPUS / "gat2018-cora", 1e-4)
+
+
 @pytest.mark.parametrize(
     ("options", "fault"),
     [

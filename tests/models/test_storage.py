@@ -89,6 +89,14 @@ def test_a_damaged_file_is_named(edit, cause, tmp_path):
         torchgat.load(path)
 
 
+def test_a_flipped_bit_in_a_checkpoint_is_found(tmp_path):
+    weight = torch.full([8], 1.5)
+    torch.save({"state_dict": {"model.w": weight}}, path := tmp_path / "best.ckpt")
+    path.write_bytes(path.read_bytes().replace(weight.numpy().tobytes(), (-weight).numpy().tobytes()))
+    with pytest.raises(TorchGATError, match=r"best\.ckpt: damaged: the checksum"):
+        torchgat.load(path)
+
+
 def test_other_files_are_named(tmp_path):
     torchgat.save(converted(), path := tmp_path / "m.safetensors")
     path.write_bytes(path.read_bytes()[:-9])

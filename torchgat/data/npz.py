@@ -18,9 +18,7 @@ def load_graph(path: str | Path) -> dict[str, Tensor]:
         if array.dtype.kind not in "biuf":
             raise FileError(f"{path}: {key} holds {array.dtype}, but a graph holds numbers only")
         is_index = key.rpartition("/")[2] in _INDEX_KEYS and array.dtype.kind in "iu"
-        graph[key] = torch.from_numpy(
-            array.astype(np.int64 if is_index else array.dtype.newbyteorder("="), copy=False)
-        )
+        graph[key] = torch.from_numpy(array.astype(np.int64 if is_index else array.dtype.newbyteorder("="), copy=False))
     return graph
 
 

@@ -19,9 +19,7 @@ def pack_sequence_as(structure: Any, flat_sequence: Sequence[Any]) -> Any:
     """The inverse of `flatten`: `structure`, with its leaves replaced by `flat_sequence`."""
     count = len(flatten(structure))
     if len(flat_sequence) != count:
-        raise InputError(
-            f"pack_sequence_as: the structure has {count} leaves, found {len(flat_sequence)} values"
-        )
+        raise InputError(f"pack_sequence_as: the structure has {count} leaves, found {len(flat_sequence)} values")
     leaves = iter(flat_sequence)
     return map_structure(lambda _: next(leaves), structure)
 
@@ -47,7 +45,7 @@ def _map(fn: Callable[..., Any], structures: Sequence[Any]) -> Any:
     mapped = {key: _map(fn, [branch[key] for branch in branches]) for key in branches[0]}
     values = [mapped[key] for key in first] if isinstance(first, Mapping) else list(mapped.values())
     if pytree.tree_is_leaf(first):  # A subclass that pytree has no rule for.
-        return type(first)(dict(zip(first, values, strict=True)) if isinstance(first, Mapping) else values)  # type: ignore[call-arg]
+        return type(first)(dict(zip(first, values, strict=True)) if isinstance(first, Mapping) else values)
     return pytree.tree_unflatten(values, _one_level(first)[1])
 
 
@@ -84,6 +82,4 @@ def _outline(value: Any) -> str:
     if not _is_nested(value):
         return "a leaf"
     keys = list(_children(value))
-    return f"a {type(value).__name__} " + (
-        f"with keys {keys}" if isinstance(value, Mapping) else f"of {len(keys)}"
-    )
+    return f"a {type(value).__name__} " + (f"with keys {keys}" if isinstance(value, Mapping) else f"of {len(keys)}")

@@ -28,7 +28,7 @@ class Model(fx.GraphModule):
         modes = {name: module.training for name, module in self.named_modules()}
         return _restore, (describe(self), dict(self.state_dict()), modes)
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> torch.nn.Module:
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Model":
         restore, (description, state, modes) = self.__reduce__()
         return restore(description, {key: value.clone() for key, value in state.items()}, modes)
 

@@ -61,11 +61,15 @@ def file_header(model: torch.nn.Module) -> dict[str, str]:
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
     try:
-        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+        with zipfile.ZipFile(path) as archive:
+            damaged = archive.testzip()  # torch.load ignores the archive's checksums.
+        checkpoint = None if damaged else torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise FileError(f"{path}: damaged, or holds more than tensors and plain data") from error
     except Exception as error:  # torch.load has no error type of its own.
         raise FileError(f"{path}: missing, truncated, or not a checkpoint of `torchgat fit`") from error
+    if damaged:
+        raise FileError(f"{path}: damaged: the checksum of {damaged} does not match")
     if not isinstance(checkpoint, dict) or not {CHECKPOINT_KEY, "state_dict"} <= set(checkpoint):
         raise FileError(f"{path}: not a checkpoint of `torchgat fit`")
     return checkpoint

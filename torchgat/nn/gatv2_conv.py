@@ -108,7 +108,7 @@ class GATv2Conv(Convolution):
         dropout = self.edge_dropout if self.training else 0.0
         slope = self.negative_slope
         if slope is not None:
-            weights = self.attention
+            weights: Tensor = self.attention
             if query.size(1) > self.num_heads:
                 weights = weights.repeat(query.size(1) // self.num_heads, 1)
             pooled = attention(

@@ -28,7 +28,7 @@ class Layer(nn.Module):
             construct(self, *args, **kwargs)
             bound = signature.bind(self, *args, **kwargs)
             bound.apply_defaults()
-            self._options = dict(list(bound.arguments.items())[1:])
+            vars(self)["_options"] = dict(list(bound.arguments.items())[1:])
 
         cls.__init__ = record  # type: ignore[method-assign]
 

@@ -67,8 +67,8 @@ def translate(keras_config: dict[str, Any]) -> Translated:
     return Translated(description, root, translation.dtype, list(dict.fromkeys(translation.notes)))
 
 
-def _policy(layer: KerasLayer) -> str | None:
-    policy = layer.config.get("dtype")
+def _policy(layer: KerasLayer) -> str:
+    policy = layer.config.get("dtype") or "float32"
     return policy["config"]["name"] if isinstance(policy, dict) else policy
 
 

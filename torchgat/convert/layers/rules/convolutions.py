@@ -97,7 +97,7 @@ def attention_options(scope: Scope, wiring: Wiring) -> dict[str, Any]:
 def attend(
     scope: Scope, wiring: Wiring, spec: dict[str, Any], rules: tuple[Rule, ...], shape: tuple[Any, ...]
 ) -> Value:
-    sender, edge, receiver = (value and scope.as_float(value) for value in wiring[1:4])  # type: ignore[arg-type]
+    sender, edge, receiver = (value and scope.as_float(value) for value in wiring[1:4])
     more = {"edge_attr": edge, "receiver_x": receiver if sender not in (None, receiver) else None}
-    given = {name: value for name, value in more.items() if value}
+    given: dict[str, Any] = {name: value for name, value in more.items() if value}
     return scope.apply(spec, rules, sender or receiver, wiring.edge_index, shape=shape, **given)
