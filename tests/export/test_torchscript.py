@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import pytest
 import torch
 
 import torchgat
@@ -13,6 +14,13 @@ sys.modules["torchgat"] = None
 model = torch.jit.load("m.pt")
 torch.save({kind: model(**graph) for kind, graph in torch.load("graphs.pt").items()}, "outputs.pt")
 """
+
+
+def test_weights_of_nan_are_refused(tmp_path):
+    model = torchgat.nn.GAT(4, 2)
+    torch.nn.init.constant_(model.layers[0].conv.attention, torch.nan)
+    with pytest.raises(torchgat.TorchGATError, match="attention holds NaN"):
+        torchgat.export_torchscript(model, tmp_path / "m.pt")
 
 
 def test_the_file_runs_in_a_process_without_torchgat(tmp_path):

@@ -21,6 +21,10 @@ def test_keys_are_sorted_and_none_is_a_leaf():
     assert flatten({"b": 1, "a": (2, None), "c": OrderedDict(z="text", y=Pair(4, 5))}) == [2, None, 1, 4, 5, "text"]
 
 
+def test_ranges_and_dict_views_are_sequences():
+    assert flatten([range(2), {"a": 5}.values()]) == [0, 1, 5]
+
+
 def test_packing_follows_sorted_keys_and_keeps_their_order():
     assert list(pack_sequence_as({"b": 0, "a": 0}, [1, 2]).items()) == [("b", 2), ("a", 1)]
 

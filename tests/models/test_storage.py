@@ -21,6 +21,7 @@ def converted():
 def rewrite(path, edit):
     with safetensors.safe_open(path, "pt") as file:
         header = file.metadata()
+    del header["crc32"]
     architecture, state = json.loads(header["architecture"]), safetensors.torch.load(path.read_bytes())
     edit(header, architecture, state)
     safetensors.torch.save_file(state, path, {**header, "architecture": json.dumps(architecture)})
@@ -86,6 +87,15 @@ def test_a_damaged_file_is_named(edit, cause, tmp_path):
     torchgat.save(converted(), path := tmp_path / "m.safetensors")
     rewrite(path, edit)
     with pytest.raises(TorchGATError, match=f"m.safetensors: .*{cause}"):
+        torchgat.load(path)
+
+
+def test_a_flipped_bit_in_a_model_file_is_found(tmp_path):
+    torchgat.save(converted(), path := tmp_path / "m.safetensors")
+    data = bytearray(path.read_bytes())
+    data[-5] ^= 1
+    path.write_bytes(data)
+    with pytest.raises(TorchGATError, match="checksum"):
         torchgat.load(path)
 
 

@@ -65,7 +65,8 @@ def test_outputs_and_gradients_equal_pygs(backend, loops, concat, edge_dim):
 
 def test_an_unfused_activation_takes_the_same_formula():
     fused = GATv2Conv(3, 2, 2, attention_activation="relu")
-    plain = GATv2Conv(3, 2, 2, attention_activation=torch.nn.ReLU())
+    plain = GATv2Conv(3, 2, 2)
+    plain.attention_activation = torch.nn.ReLU()
     plain.load_state_dict(fused.state_dict())
     assert plain.negative_slope is None
     torch.testing.assert_close(plain(X, EDGES), fused(X, EDGES))
@@ -105,6 +106,8 @@ def test_regularizers_count_the_kernels_only():
         ((X, EDGES + 2), "edge_index.*index 5 is out of range"),
         ((X, EDGES - 1), "edge_index.*index -1 is out of range"),
         ((X, EDGES.T), r"edge_index: expected shape \[2, edges\]"),
+        ((X.double(), EDGES), "x: expected torch.float32"),
+        ((X.numpy(), EDGES), "x: expected a tensor of floats"),
         ((X, EDGES.float()), "edge_index.*integers"),
         ((X, EDGES, torch.ones(6, 1)), "edge_attr: this layer takes none"),
     ],

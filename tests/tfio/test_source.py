@@ -69,6 +69,13 @@ def test_the_checkpoint_file_is_followed_only_within_its_folder(copy_of, recorde
     assert open_source(folder).path == folder / name
 
 
+def test_taking_another_checkpoint_than_the_named_one_is_not_silent(copy_of):
+    folder = copy_of("gat2018/trained")
+    (folder / "checkpoint").write_text('model_checkpoint_path: "gone"')
+    with pytest.warns(UserWarning, match="names 'gone', which is absent; using 'model"):
+        open_source(folder)
+
+
 @pytest.mark.parametrize("state", [None, b"\xff\x00", b'model_checkpoint_path: "gone"'])
 def test_several_checkpoints_are_listed(copy_of, state):
     folder = copy_of("gat2018/trained")

@@ -21,13 +21,16 @@ def run(output: Path | None) -> None:
 
     from torchgat.models.compare import TOLERANCE, largest_difference
     from torchgat.train.datamodule import GraphDataModule
-    from torchgat.train.fine_tune import evaluate, fine_tune
+    from torchgat.train.fine_tune import fine_tune
 
     def agree(found: dict[str, torch.Tensor], expected: dict[str, torch.Tensor], peer: str) -> None:
         difference, _ = largest_difference(found, expected)
         if difference > TOLERANCE:
             raise TorchGATError(f"the outputs differ from {peer} by {difference:.1e}")
         print(f"   Matches {peer}: largest difference {difference:.1e}.", flush=True)
+
+    def accuracy() -> float:
+        return float((torchgat.predict(model, graph)["output"].argmax(1) == data.labels).float().mean())
 
     home = next((home for home in _HOMES if home.is_dir()), _HOMES[0])
     data = GraphDataModule("KarateClub")
@@ -38,11 +41,9 @@ def run(output: Path | None) -> None:
 
     print("2. Fine-tune it with Lightning.", flush=True)
     torch.manual_seed(0)
-    before = evaluate(model, data)
+    before = accuracy()
     fine_tune(model, data, epochs=60, learning_rate=0.01)
-    after = evaluate(model, data)
-    for metric in ("val_loss", "test_accuracy"):
-        print(f"   {metric}: {before[metric]:.2f} -> {after[metric]:.2f}")
+    print(f"   Members placed in their group: {before:.0%} before, {accuracy():.0%} after.")
     torchgat.save(model, folder / "fine-tuned.safetensors")
 
     print("3. Export it to ONNX and TorchScript, and run it in onnxruntime.", flush=True)

@@ -29,7 +29,7 @@ def convert(path: str | Path, *, like: str | Path | None = None, root: str | Non
         return convert_layers(described.keras_config, source, root)
     if like is not None:
         raise FileError(f"like: {described.path} is a {described.format}, which holds no Keras config")
-    if source.meta_graph is None:
+    if source.meta_graph is None and source.format != "TF1 checkpoint":
         raise FileError(
             f"{source.path} holds weights but no architecture: it does not say which activations the layers have, "
             "or which end of an edge receives. Pass like= (--like) with a SavedModel of the same model."

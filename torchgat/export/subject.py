@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgat.errors import TorchGATError, UnsupportedError
+from torchgat.errors import InputError, TorchGATError, UnsupportedError
 from torchgat.models.compare import TOLERANCE, largest_difference
 from torchgat.models.interface import Interface, interface_of
 from torchgat.models.predict import evaluating
@@ -53,6 +53,9 @@ class Subject:
 @contextmanager
 def exporting(model: torch.nn.Module, example: Mapping[str, Any] | None, target: str) -> Iterator[Subject]:
     """Prepare `model` without changing it, keep the exporters quiet, and give their failures one type."""
+    interface_of(model, example)  # Refuses what is no model, before anything is asked of it.
+    if spoiled := [name for name, weight in model.named_parameters() if weight.isnan().any()]:
+        raise InputError(f"the model's {spoiled[0]} holds NaN, so an export could not be checked")
     if any(t.device.type != "cpu" or t.dtype in (torch.float16, torch.bfloat16) for t in model.parameters()):
         model = copy.deepcopy(model).to("cpu", torch.float32)
     interface = interface_of(model, example)

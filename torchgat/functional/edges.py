@@ -14,7 +14,8 @@ def reverse_edges(edge_index: Tensor) -> Tensor:
 def with_self_loops(edge_index: Tensor, edge_attr: Tensor | None, num_nodes: int) -> tuple[Tensor, Tensor | None]:
     """Replace any loops by one per node, placed last. A loop's feature is the mean of its node's incoming ones."""
     check_indices(edge_index, num_nodes, "edge_index")
-    kept = (edge_index[0] != edge_index[1]).nonzero().squeeze(1)
+    # A loop out of range stays, for the runtime of an exported model to refuse.
+    kept = ((edge_index[0] != edge_index[1]) | (edge_index[0] >= num_nodes)).nonzero().squeeze(1)
     edge_index = edge_index.index_select(1, kept)
     if edge_attr is not None:
         edge_attr = edge_attr.index_select(0, kept)

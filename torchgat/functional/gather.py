@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from torchgat.errors import InputError
-from torchgat.functional.indices import check_indices
+from torchgat.functional.indices import as_indices, check_indices
 
 
 def gather(params: Tensor, indices: Tensor, axis: int | None = None, batch_dims: int = 0) -> Tensor:
@@ -13,6 +13,7 @@ def gather(params: Tensor, indices: Tensor, axis: int | None = None, batch_dims:
     The first `batch_dims` axes of both are matched up, not crossed; `axis` defaults to the one after them.
     Params [[1, 2], [3, 4]] with indices [1, 0] give [[3, 4], [1, 2]], or [2, 3] with `batch_dims=1`.
     """
+    indices = as_indices(indices, "indices")
     batch = batch_dims + indices.dim() if batch_dims < 0 else batch_dims
     along = batch if axis is None else axis
     along = along + params.dim() if along < 0 else along
@@ -24,8 +25,8 @@ def gather(params: Tensor, indices: Tensor, axis: int | None = None, batch_dims:
     check_indices(indices, shape[along], "indices")
     result_shape = shape[:along] + index_shape[batch:] + shape[along + 1 :]
     if batch == 0:
-        return params.index_select(along, indices.flatten().long()).reshape(result_shape)
-    picks = indices.long().unsqueeze(-1).flatten(batch)
+        return params.index_select(along, indices.flatten()).reshape(result_shape)
+    picks = indices.unsqueeze(-1).flatten(batch)
     spread = index_shape[:batch] + [1] * (along - batch) + [picks.size(-1)] + [1] * (len(shape) - along - 1)
     shape[along] = picks.size(-1)
     return torch.gather(params, along, picks.reshape(spread).expand(shape)).reshape(result_shape)

@@ -12,10 +12,18 @@ def is_eager() -> bool:
     return not (torch.compiler.is_compiling() or torch.compiler.is_exporting() or torch.jit.is_tracing())
 
 
-def check_indices(indices: Tensor, limit: int, name: str, allow_negative: bool = False) -> None:
-    """Refuse indices outside [0, limit). Captured graphs leave this to the ops of their runtime."""
+def as_indices(indices: Tensor, name: str) -> Tensor:
+    """Integers of any width as int64. Outside TorchScript they may also be Python numbers or an array."""
+    if not torch.jit.is_scripting():
+        indices = torch.as_tensor(indices)
     if indices.is_floating_point() or indices.dtype == torch.bool:
         raise InputError(f"{name}: expected integers, found {indices.dtype}")
+    return indices.long()
+
+
+def check_indices(indices: Tensor, limit: int, name: str, allow_negative: bool = False) -> None:
+    """Refuse indices outside [0, limit). Captured graphs leave this to the ops of their runtime."""
+    indices = as_indices(indices, name)
     if not torch.jit.is_scripting():
         _check_values(indices, limit, name, allow_negative)
 

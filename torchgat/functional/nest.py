@@ -1,11 +1,13 @@
 """Nested lists, tuples and mappings, walked as `tf.nest` walks them: mappings in sorted key order."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MappingView, Sequence
 from typing import Any
 
 from torch.utils import _pytree as pytree
 
 from torchgat.errors import InputError
+
+_SEQUENCES = list | tuple | range | MappingView
 
 
 def flatten(structure: Any) -> list[Any]:
@@ -44,13 +46,15 @@ def _map(fn: Callable[..., Any], structures: Sequence[Any]) -> Any:
     branches = [_children(structure) for structure in structures]
     mapped = {key: _map(fn, [branch[key] for branch in branches]) for key in branches[0]}
     values = [mapped[key] for key in first] if isinstance(first, Mapping) else list(mapped.values())
+    if isinstance(first, range | MappingView):
+        return values
     if pytree.tree_is_leaf(first):  # A subclass that pytree has no rule for.
         return type(first)(dict(zip(first, values, strict=True)) if isinstance(first, Mapping) else values)
     return pytree.tree_unflatten(values, _one_level(first)[1])
 
 
 def _is_nested(value: Any) -> bool:
-    return isinstance(value, Mapping | list | tuple) or not pytree.tree_is_leaf(value)
+    return isinstance(value, Mapping | _SEQUENCES) or not pytree.tree_is_leaf(value)
 
 
 def _one_level(structure: Any) -> tuple[list[Any], pytree.TreeSpec]:
@@ -59,7 +63,7 @@ def _one_level(structure: Any) -> tuple[list[Any], pytree.TreeSpec]:
 
 def _children(structure: Any) -> dict[Any, Any]:
     if not isinstance(structure, Mapping):
-        return dict(enumerate(structure if isinstance(structure, list | tuple) else _one_level(structure)[0]))
+        return dict(enumerate(structure if isinstance(structure, _SEQUENCES) else _one_level(structure)[0]))
     try:
         return {key: structure[key] for key in sorted(structure)}
     except TypeError as error:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchgat.errors import InputError
-from torchgat.functional.indices import check_indices
+from torchgat.functional.indices import as_indices, check_indices
 
 
 def segment_sum(data: Tensor, segment_ids: Tensor, num_segments: int) -> Tensor:
@@ -19,7 +19,7 @@ def segment_mean(data: Tensor, segment_ids: Tensor, num_segments: int) -> Tensor
     """Mean per segment; an empty one gives 0. Data [1, 2, 4] with ids [0, 2, 0] gives [2.5, 0, 2]."""
     total = segment_sum(data, segment_ids, num_segments)
     # Counted in integers: bfloat16 stops counting at 256.
-    count = segment_sum(torch.ones_like(segment_ids, dtype=torch.int64), segment_ids, num_segments)
+    count = segment_sum(torch.ones_like(as_indices(segment_ids, "segment_ids")), segment_ids, num_segments)
     return total / count.clamp(min=1).reshape([-1] + [1] * (total.dim() - 1))
 
 
@@ -74,6 +74,7 @@ def _reduce(data: Tensor, segment_ids: Tensor, num_segments: int, reduction: str
 
 def _rows_and_slots(data: Tensor, segment_ids: Tensor, num_segments: int) -> tuple[Tensor, Tensor]:
     """One row per id, and the ids shifted so that slot 0 collects the dropped rows."""
+    segment_ids = as_indices(segment_ids, "segment_ids")
     rank = segment_ids.dim()
     if list(data.shape[:rank]) != list(segment_ids.shape):
         raise InputError(
@@ -81,7 +82,7 @@ def _rows_and_slots(data: Tensor, segment_ids: Tensor, num_segments: int) -> tup
         )
     check_indices(segment_ids, num_segments, "segment_ids", allow_negative=True)
     rows = data.unsqueeze(0) if rank == 0 else data.flatten(0, rank - 1)
-    return rows, segment_ids.flatten().long().clamp(min=-1) + 1
+    return rows, segment_ids.flatten().clamp(min=-1) + 1
 
 
 def _neutral_element(like: Tensor, reduction: str) -> Tensor:

@@ -60,6 +60,8 @@ def attach_description(model: torch.nn.Module, description: Description) -> None
 
 
 def attached_description(model: torch.nn.Module) -> Description | None:
+    if not isinstance(model, torch.nn.Module):
+        raise InputError(f"model: expected a torch.nn.Module, found {type(model).__name__}")
     return vars(model).get("_description")
 
 

@@ -14,6 +14,8 @@ def checked_input(value: Tensor | None, name: str, shape: list[int]) -> Tensor:
     """`value`, if it is there and has `shape`, in which -1 stands for any size."""
     if value is None:
         raise InputError(f"{name}: this model needs it, but it is missing")
+    if not isinstance(value, Tensor):
+        raise InputError(f"{name}: expected a tensor; torchgat.predict takes arrays")
     fits = value.dim() == len(shape)
     for axis, size in enumerate(shape):
         fits = fits and (size < 0 or value.size(axis) == size)

@@ -52,6 +52,10 @@ class Interface:
 def interface_of(model: torch.nn.Module, example: Mapping[str, Any] | None = None) -> Interface:
     """What `model` declares or, for a module of the user's own, what `example` shows."""
     declared = declared_inputs(model)
+    if not isinstance(example, Mapping | None):
+        raise InputError(
+            f"graph: expected a mapping of names to arrays, as from load_graph, found {type(example).__name__}"
+        )
     # A bare layer also takes more axes, or another receiver set, than it declares.
     if declared and declared.inputs and not (example and isinstance(model, Convolution | Dense)):
         return Interface(_in_model_dtype(declared.inputs, model), declared.takes_dict)

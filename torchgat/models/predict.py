@@ -7,7 +7,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgat.errors import InputError
 from torchgat.models.interface import interface_of
 
 
@@ -16,8 +15,6 @@ def predict(model: torch.nn.Module, graph: Mapping[str, Any]) -> dict[str, Tenso
 
     A lone, unnamed result has the key "output".
     """
-    if not isinstance(graph, Mapping):
-        raise InputError(f"graph: expected a mapping of names to arrays, found {type(graph).__name__}")
     interface = interface_of(model, graph)
     device = next((weight.device for weight in model.parameters()), None)
     tensors = {key: tensor.to(device) for key, tensor in interface.prepare(graph).items()}

@@ -2,6 +2,7 @@
 
 import pickle
 import zipfile
+import zlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ def save(model: torch.nn.Module, path: str | Path) -> None:
             raise FileError(f"{path}: {name} is tied to another weight, which a model file cannot record")
         seen.add(tensor.data_ptr())
         tensors[name] = tensor.cpu().contiguous()
+    header["crc32"] = _checksum(header, tensors)
     with atomic_write(path) as scratch:
         try:
             safetensors.torch.save_file(tensors, scratch, header)
@@ -43,7 +45,7 @@ def load(path: str | Path) -> torch.nn.Module:
     if not path.is_file():
         hint = "is a folder; for a TensorFlow model use `torchgat convert`" if path.is_dir() else "no such file"
         raise FileError(f"{path}: {hint}")
-    if path.suffix.lower() == ".ckpt" or zipfile.is_zipfile(path):
+    if _is_archive(path):
         return model_from_checkpoint(read_checkpoint(path), path)
     try:
         with safetensors.safe_open(path, "pt") as file:
@@ -52,6 +54,8 @@ def load(path: str | Path) -> torch.nn.Module:
             header = file.metadata() or {}
     except (safetensors.SafetensorError, OSError, RuntimeError, ValueError) as error:
         raise FileError(f"{path}: truncated, or not a torchgat model file ({error})") from error
+    if "crc32" in header and header["crc32"] != _checksum(header, state):
+        raise FileError(f"{path}: damaged: its checksum does not match")
     return _model_from(header, state, path)
 
 
@@ -63,7 +67,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
     try:
         with zipfile.ZipFile(path) as archive:
             damaged = archive.testzip()  # torch.load ignores the archive's checksums.
-        checkpoint = None if damaged else torch.load(path, map_location="cpu", weights_only=True)
+            scripted = any(name.endswith("/constants.pkl") for name in archive.namelist())
+        checkpoint = None if damaged or scripted else torch.load(path, map_location="cpu", weights_only=True)
     except pickle.UnpicklingError as error:
         raise FileError(f"{path}: damaged, or holds more than tensors and plain data") from error
     except Exception as error:  # torch.load has no error type of its own.
@@ -81,6 +86,24 @@ def model_from_checkpoint(checkpoint: Mapping[str, Any], path: Path) -> torch.nn
         key.removeprefix(_CHECKPOINT_PREFIX): value for key, value in weights if key.startswith(_CHECKPOINT_PREFIX)
     }
     return _model_from(checkpoint[CHECKPOINT_KEY], state, path)
+
+
+def _is_archive(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return file.read(4) == b"PK\x03\x04"
+    except OSError as error:
+        raise FileError(f"{path}: {error.strerror}") from error
+
+
+def _checksum(header: Mapping[str, str], tensors: Mapping[str, Tensor]) -> str:
+    """safetensors has none of its own, and one flipped bit in a weight would go unseen."""
+    crc = zlib.crc32(header.get("architecture", "").encode())
+    for name in sorted(tensors):
+        crc = zlib.crc32(f"{name} {tensors[name].dtype}".encode(), crc)
+        if tensors[name].numel():
+            crc = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, crc)
+    return f"{crc:08x}"
 
 
 def _model_from(header: Mapping[str, str], state: Mapping[str, Tensor], path: Path) -> torch.nn.Module:

@@ -1,10 +1,13 @@
 """Keras's activations, with Keras's constants where torch's differ."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from torchgat.nn.layer import Layer, check_choice
+from torchgat.nn.initializers import Initializer
+from torchgat.nn.layer import Layer, Regularizer, check_choice
 
 ACTIVATIONS = (
     *("linear", "relu", "relu6", "leaky_relu", "elu", "selu", "gelu", "gelu_tanh", "swish", "silu", "mish"),
@@ -66,6 +69,32 @@ class Activation(Layer):
 
     def extra_repr(self) -> str:
         return f"{self.name}, alpha={self.alpha:g}" if self.alpha else self.name
+
+
+class ReLU(Layer):
+    """Keras's ReLU layer: `x` up to `max_value` above `threshold`, and `negative_slope * (x - threshold)` below."""
+
+    def __init__(self, max_value: float | None = None, negative_slope: float = 0.0, threshold: float = 0.0) -> None:
+        super().__init__()
+        self.max_value = None if max_value is None else float(max_value)
+        self.negative_slope, self.threshold = float(negative_slope), float(threshold)
+
+    def forward(self, x: Tensor) -> Tensor:
+        above = x if self.max_value is None else x.clamp(0.0, self.max_value)
+        return torch.where(x > self.threshold, above, self.negative_slope * (x - self.threshold))
+
+
+class PReLU(Layer):
+    """A leaky ReLU with learned slopes of `shape`, which broadcasts against the last axes."""
+
+    def __init__(
+        self, shape: Sequence[int], alpha_initializer: Initializer = "zeros", alpha_regularizer: Regularizer = None
+    ) -> None:
+        super().__init__()
+        self.alpha = self._add_weight("alpha", list(shape), alpha_initializer, alpha_regularizer)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.relu(x) - self.alpha * F.relu(-x)
 
 
 def as_activation(activation: str | nn.Module | None) -> nn.Module:

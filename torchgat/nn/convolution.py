@@ -1,12 +1,14 @@
 """What the convolutions share: turning their arguments into checked senders and receivers."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from torchgat.errors import InputError
 from torchgat.functional.edges import reverse_edges, with_self_loops
+from torchgat.functional.indices import as_indices
+from torchgat.nn.activations import leaky_slope
 from torchgat.nn.layer import Layer, check_choice, check_width
 
 
@@ -43,6 +45,11 @@ class Convolution(Layer):
         self.receiver_channels = (in_channels or 0) if receiver_channels is None else receiver_channels
         self.receiver_tag, self.add_self_loops = receiver_tag, add_self_loops
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if name == "attention_activation":  # TorchScript cannot work this out at each call.
+            self.negative_slope = leaky_slope(value)
+
     def extra_repr(self) -> str:
         shown = ("in_channels", "edge_channels", "num_heads", "per_head_channels", "heads_merge_type")
         return ", ".join(f"{name}={value}" for name in shown if (value := getattr(self, name, None)) is not None)
@@ -50,6 +57,7 @@ class Convolution(Layer):
     def _neighbourhoods(
         self, x: Tensor, edge_index: Tensor, edge_attr: Tensor | None, receiver_x: Tensor | None
     ) -> Neighbourhoods:
+        edge_index = as_indices(edge_index, "edge_index")
         if edge_index.dim() != 2 or edge_index.size(0) != 2:
             raise InputError(f"edge_index: expected shape [2, edges], found {list(edge_index.shape)}")
         in_channels = self.in_channels
@@ -80,6 +88,12 @@ class Convolution(Layer):
             check_width(edge_attr, edge_channels, "edge_attr")
             if edge_attr.size(0) != num_edges:
                 raise InputError(f"edge_attr: expected {num_edges} rows, one per edge, found {edge_attr.size(0)}")
+
+
+def present(features: Tensor | None) -> Tensor:
+    """An input that `_neighbourhoods` has checked to be there."""
+    assert features is not None
+    return features
 
 
 def split_heads(features: Tensor, channels: int) -> Tensor:

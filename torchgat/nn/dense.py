@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torchgat.errors import InputError
 from torchgat.nn.activations import as_activation
 from torchgat.nn.initializers import Initializer
-from torchgat.nn.layer import Layer, Regularizer, check_width
+from torchgat.nn.layer import Layer, Regularizer, check_dtype, check_width
 
 
 class Dense(Layer):
@@ -37,6 +37,7 @@ class Dense(Layer):
 
     def forward(self, x: Tensor) -> Tensor:
         check_width(x, self.in_channels, "x")
+        check_dtype(x, self.weight, "x")
         if self.in_channels > 0:
             return self.activation(nn.functional.linear(x, self.weight, self.bias))
         # Runtimes disagree on a matrix product over nothing.
@@ -75,14 +76,18 @@ class EinsumDense(Layer):
         self.activation = as_activation(activation)
         source, weight = self.equation.split("->")[0].split(",")
         axes = _axes(source)
+        self.rank = len(axes)
         shared = [label for label in weight if label in axes]
         # Checked by hand, since einsum would silently broadcast an axis of size 1.
         self.input_axes = [axes[label] for label in shared] or [0]
         self.input_sizes = [kernel[weight.index(label)] for label in shared] or [-1]
 
     def forward(self, x: Tensor) -> Tensor:
+        check_dtype(x, self.kernel, "x")
+        if x.dim() < self.rank or (x.dim() > self.rank and "..." not in self.equation):
+            raise InputError(f"x: shape {list(x.shape)} does not fit {self.equation}")
         for axis, size in zip(self.input_axes, self.input_sizes):  # noqa: B905 (not in TorchScript)
-            if size >= 0 and (not -x.dim() <= axis < x.dim() or x.size(axis) != size):
+            if size >= 0 and x.size(axis) != size:
                 raise InputError(f"x: expected size {size} on axis {axis}, found shape {list(x.shape)}")
         y = torch.einsum(self.equation, [x, self.kernel])
         return self.activation(y if self.bias is None else y + self.bias)

@@ -7,7 +7,7 @@ from torchgat.errors import InputError
 from torchgat.functional.attention import attention
 from torchgat.nn.activations import as_activation
 from torchgat.nn.convolution import Convolution, merge_heads, split_heads
-from torchgat.nn.layer import check_choice, check_positive, check_rates
+from torchgat.nn.layer import check_choice, check_dtype, check_positive, check_rates
 
 
 class GATConv(Convolution):
@@ -60,7 +60,8 @@ class GATConv(Convolution):
         self.out_channels = per_head_channels * (num_heads if heads_merge_type == "concat" else 1)
         self.input_dropout, self.dropout_per_head = float(input_dropout), dropout_per_head
         self.value_dropout, self.edge_dropout = float(value_dropout), float(edge_dropout)
-        self.negative_slope, self.heads_merge_type = float(negative_slope), heads_merge_type
+        self.negative_slope: float = float(negative_slope)
+        self.heads_merge_type = heads_merge_type
         self.identity_residual = residual == "identity"
 
         def kernel(name: str, shape: list[int], fans: int) -> nn.Parameter:
@@ -84,9 +85,10 @@ class GATConv(Convolution):
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor | None = None) -> Tensor:
         """x [N, in_channels], edge_index [2, E] -> [N, out_channels]. This layer takes no edge features."""
+        graph = self._neighbourhoods(x, edge_index, edge_attr, None)
+        check_dtype(x, self.weight, "x")
         if x.dim() != 2:
             raise InputError(f"x: expected shape [nodes, {self.receiver_channels}], found {list(x.shape)}")
-        graph = self._neighbourhoods(x, edge_index, edge_attr, None)
         values, residual = self._project(x)
         query, key = self._score_terms(values)
         if self.training and self.value_dropout > 0:

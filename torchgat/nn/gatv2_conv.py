@@ -6,8 +6,8 @@ from torchgat.errors import InputError
 from torchgat.functional.attention import attention
 from torchgat.functional.indices import check_indices
 from torchgat.functional.reference import on_edges, softmax_pool
-from torchgat.nn.activations import as_activation, leaky_slope
-from torchgat.nn.convolution import Convolution, Neighbourhoods, merge_heads, split_heads
+from torchgat.nn.activations import as_activation
+from torchgat.nn.convolution import Convolution, Neighbourhoods, merge_heads, present, split_heads
 from torchgat.nn.dense import Dense
 from torchgat.nn.initializers import Initializer
 from torchgat.nn.layer import Regularizer, check_choice, check_positive, check_rates
@@ -91,7 +91,6 @@ class GATv2Conv(Convolution):
             transposed=True,
         )
         self.attention_activation = as_activation(attention_activation)
-        self.negative_slope = leaky_slope(self.attention_activation)
         self.activation = as_activation(activation)
 
     def forward(
@@ -123,14 +122,11 @@ class GATv2Conv(Convolution):
     def _project(self, graph: Neighbourhoods) -> tuple[Tensor, Tensor, Tensor | None]:
         """The receivers', the senders' and the edges' term of the score, split into heads."""
         query = split_heads(self.query(graph.receiver_x), self.per_head_channels)
-        sender_x, edge_attr = graph.sender_x, graph.edge_attr
         terms: list[Tensor] = []
         if self.sender is not None:
-            assert sender_x is not None
-            terms.append(split_heads(self.sender(sender_x), self.per_head_channels))
+            terms.append(split_heads(self.sender(present(graph.sender_x)), self.per_head_channels))
         if self.edge is not None:
-            assert edge_attr is not None
-            terms.append(split_heads(self.edge(edge_attr), self.per_head_channels))
+            terms.append(split_heads(self.edge(present(graph.edge_attr)), self.per_head_channels))
         for term in terms:
             if term.size(1) != query.size(1):
                 raise InputError("x, receiver_x and edge_attr must have the same axes between the first and last")

@@ -25,8 +25,11 @@ class Layer(nn.Module):
 
         @functools.wraps(construct)
         def record(self: Layer, *args: Any, **kwargs: Any) -> None:
-            construct(self, *args, **kwargs)
-            bound = signature.bind(self, *args, **kwargs)
+            # A count such as `labels.max() + 1` is often a NumPy scalar, which neither JSON nor TorchScript takes.
+            bound = signature.bind(
+                self, *map(_python_scalar, args), **{k: _python_scalar(v) for k, v in kwargs.items()}
+            )
+            construct(*bound.args, **bound.kwargs)
             bound.apply_defaults()
             vars(self)["_options"] = dict(list(bound.arguments.items())[1:])
 
@@ -47,6 +50,8 @@ class Layer(nn.Module):
         """A new parameter. `transposed` says that Keras holds its transpose, which swaps the fans."""
         if not set(regularizer or {}) <= {"l1", "l2"}:
             raise InputError(f"a regularizer is a mapping with 'l1', 'l2' or both, found {regularizer!r}")
+        if any(size < 0 for size in shape):
+            raise InputError(f"{type(self).__name__}: a width cannot be negative, found {shape}")
         weight = nn.Parameter(torch.empty(shape))
         self._weight_rules[name] = (initializer, regularizer or {}, transposed)
         initialize(weight.T if transposed else weight, initializer)
@@ -66,6 +71,10 @@ class Layer(nn.Module):
                 parts += part.children()
 
 
+def _python_scalar(value: Any) -> Any:
+    return value.item() if getattr(value, "shape", None) == () else value
+
+
 def regularization_loss(model: nn.Module) -> Tensor:
     """The sum of the L1 and L2 penalties of `model`'s layers, as Keras adds `model.losses` to a loss."""
     total = torch.zeros(())
@@ -78,8 +87,15 @@ def regularization_loss(model: nn.Module) -> Tensor:
 
 
 def check_width(features: Tensor, width: int, name: str) -> None:
+    if not isinstance(features, Tensor) or not features.is_floating_point():
+        raise InputError(f"{name}: expected a tensor of floats")
     if features.dim() < 2 or features.size(-1) != width:
         raise InputError(f"{name}: expected rows of {width} features, found shape {list(features.shape)}")
+
+
+def check_dtype(features: Tensor, weight: Tensor, name: str) -> None:
+    if (features.dtype == torch.float64) != (weight.dtype == torch.float64):
+        raise InputError(f"{name}: expected {weight.dtype} like the weights, found {features.dtype}")
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:

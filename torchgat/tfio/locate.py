@@ -1,6 +1,7 @@
 """From any of the ways to name a checkpoint to its prefix."""
 
 import re
+import warnings
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,7 +34,8 @@ def find_checkpoint(path: Path) -> Path | None:
 
 def _find_in_folder(folder: Path) -> Path | None:
     prefixes = _prefixes(folder)
-    for name in _latest_names(folder / _STATE_FILE):
+    latest = _latest_names(folder / _STATE_FILE)
+    for name in latest:
         if name in prefixes:
             return folder / name
     # With no index at all, the remaining files still tell which one is missing.
@@ -42,6 +44,10 @@ def _find_in_folder(folder: Path) -> Path | None:
         raise FileError(
             f"{folder} holds several checkpoints and no `checkpoint` file that names one of them. "
             f"Add one of these to the path: {', '.join(candidates)}."
+        )
+    if latest and candidates:
+        warnings.warn(
+            f"{folder / _STATE_FILE} names {latest[0]!r}, which is absent; using {candidates[0]!r}", stacklevel=2
         )
     return folder / candidates[0] if candidates else None
 

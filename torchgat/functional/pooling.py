@@ -1,0 +1,47 @@
+"""TF-GNN's ways to reduce rows to their receivers."""
+
+import torch
+from torch import Tensor
+
+from torchgat.errors import InputError
+from torchgat.functional.indices import check_indices, is_eager
+from torchgat.functional.segment import segment_max, segment_mean, segment_min, segment_prod, segment_sum
+
+
+def pool(values: Tensor, receivers: Tensor, num_receivers: int, reduce_type: str) -> Tensor:
+    """Reduce values [E, ..., C] by "sum", "mean", "prod", "max" or "min", or by several as in "mean|max".
+
+    "max_no_inf" and "min_no_inf" give 0 for a receiver without rows, not the dtype's extreme value.
+    """
+    check_indices(receivers, num_receivers, "receivers")
+    parts = [_reduce(values, receivers, num_receivers, kind) for kind in reduce_type.split("|")]
+    return parts[0] if len(parts) == 1 else torch.cat(parts, values.dim() - 1)
+
+
+def place_rows(values: Tensor, targets: Tensor, num_targets: int) -> Tensor:
+    """Put each row at its target, as a structured readout does. Each target must get exactly one."""
+    if not torch.jit.is_scripting():
+        _check_one_each(targets, num_targets)
+    return segment_sum(values, targets, num_targets)
+
+
+def _reduce(values: Tensor, receivers: Tensor, num_receivers: int, kind: str) -> Tensor:
+    if kind == "sum":
+        return segment_sum(values, receivers, num_receivers)
+    if kind == "mean":
+        return segment_mean(values, receivers, num_receivers)
+    if kind == "prod":
+        return segment_prod(values, receivers, num_receivers)
+    if kind in ["max", "max_no_inf"]:
+        pooled, empty = segment_max(values, receivers, num_receivers), segment_max(values[:0], receivers[:0], 1)
+    elif kind in ["min", "min_no_inf"]:
+        pooled, empty = segment_min(values, receivers, num_receivers), segment_min(values[:0], receivers[:0], 1)
+    else:
+        raise InputError(f"reduce_type: expected sum, mean, prod, max, max_no_inf, min or min_no_inf, found {kind}")
+    return pooled.masked_fill(pooled == empty, 0) if kind.endswith("_no_inf") else pooled
+
+
+@torch.jit.unused
+def _check_one_each(targets: Tensor, num_targets: int) -> None:
+    if is_eager() and not torch.equal(targets.sort().values, torch.arange(num_targets, device=targets.device)):
+        raise InputError("#target: a readout's edges must reach each readout node exactly once")
