@@ -9,10 +9,14 @@ import torch
 
 from torchgat import nn
 from torchgat.errors import InputError, UnsupportedError
+from torchgat.nn.activations import PReLU, ReLU
+from torchgat.nn.dropout import ItemDropout
 from torchgat.nn.layer import Layer
 
 _OURS: dict[str, type[Layer]] = {
-    cls.__name__: cls for cls in (nn.Activation, nn.Dense, nn.EinsumDense, nn.GAT, nn.GATConv, nn.GATv2Conv)
+    cls.__name__: cls
+    for cls in (*(getattr(nn, name) for name in nn.__all__), ItemDropout, PReLU, ReLU)
+    if isinstance(cls, type) and issubclass(cls, Layer)
 }
 
 # Each of these keeps its arguments as attributes of the same name.

@@ -1,10 +1,49 @@
-"""Layers and models. They take plain tensors, so that they script and export."""
+"""Layers and models. They take plain tensors, or a flat dict of them, so that they script and export."""
 
 from torchgat.nn.activations import Activation
 from torchgat.nn.dense import Dense, EinsumDense
+from torchgat.nn.embedding import Embedding
 from torchgat.nn.gat import GAT
 from torchgat.nn.gat_conv import GATConv
 from torchgat.nn.gatv2_conv import GATv2Conv
+from torchgat.nn.graph_readers import (
+    Broadcast,
+    Convolve,
+    MakeEmptyFeature,
+    Pool,
+    Readout,
+    ReadoutFirstNode,
+    StructuredReadout,
+)
+from torchgat.nn.graph_updates import GraphModel, GraphUpdate, NextStateFromConcat, ResidualNextState
 from torchgat.nn.layer import regularization_loss
+from torchgat.nn.multi_head_attention import MultiHeadAttentionConv
+from torchgat.nn.normalization import BatchNormalization, LayerNormalization, Normalization
+from torchgat.nn.simple_conv import SimpleConv
 
-__all__ = ["GAT", "Activation", "Dense", "EinsumDense", "GATConv", "GATv2Conv", "regularization_loss"]
+__all__ = [
+    "GAT",
+    "Activation",
+    "BatchNormalization",
+    "Broadcast",
+    "Convolve",
+    "Dense",
+    "EinsumDense",
+    "Embedding",
+    "GATConv",
+    "GATv2Conv",
+    "GraphModel",
+    "GraphUpdate",
+    "LayerNormalization",
+    "MakeEmptyFeature",
+    "MultiHeadAttentionConv",
+    "NextStateFromConcat",
+    "Normalization",
+    "Pool",
+    "Readout",
+    "ReadoutFirstNode",
+    "ResidualNextState",
+    "SimpleConv",
+    "StructuredReadout",
+    "regularization_loss",
+]
