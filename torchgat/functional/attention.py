@@ -1,11 +1,10 @@
 """The one attention op, and the choice of its backend."""
 
-import os
-
 import torch
 from torch import Tensor
 
 from torchgat.errors import InputError
+from torchgat.functional.backend import is_transformed, requested_backend
 from torchgat.functional.dropout import draw_seed
 from torchgat.functional.fused import fused_attention
 from torchgat.functional.indices import check_indices
@@ -75,9 +74,7 @@ def attention(
 @torch.jit.unused
 def _takes_kernel(operands: Operands) -> bool:
     """Check the operands' shapes and choose the backend. What has no kernel always takes the reference."""
-    backend = os.environ.get("TORCHGAT_BACKEND", "")
-    if backend not in ("", "fused", "reference"):
-        raise InputError(f"TORCHGAT_BACKEND: expected 'fused' or 'reference', found {backend!r}")
+    backend = requested_backend()
     if torch.compiler.is_exporting() or torch.jit.is_tracing():
         return False
     check_operands(operands)
@@ -86,8 +83,7 @@ def _takes_kernel(operands: Operands) -> bool:
         backend == "reference"
         or not all(tensor.is_cpu and tensor.dtype == torch.float32 for tensor in features)
         or not has_kernel(operands)
-        or torch._C._are_functorch_transforms_active()
-        or torch.autograd.forward_ad._current_level >= 0
+        or is_transformed()
     ):
         return False
     # Compiled code takes the kernel at any size: one graph then serves all, and its indices are checked.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torchgat.errors import InputError
-from torchgat.nn.activations import as_activation
+from torchgat.nn.activations import as_activation, leaky_slope
 from torchgat.nn.initializers import Initializer
 from torchgat.nn.layer import Layer, Regularizer, check_dtype, check_width
 
@@ -46,6 +46,18 @@ class Dense(Layer):
 
     def extra_repr(self) -> str:
         return f"{self.in_channels}, {self.units}"
+
+
+def is_plain_dense(module: nn.Module | None, x: Tensor) -> bool:
+    """Whether `module(x)` is a linear map and no more, so that a layer may apply the weights by itself."""
+    return (
+        type(module) is Dense
+        and leaky_slope(module.activation) == 1
+        and not (module._forward_hooks or module._forward_pre_hooks)
+        and not (module._backward_hooks or module._backward_pre_hooks)
+        and x.shape[1:] == (module.in_channels,)
+        and (type(module.weight), module.weight.dtype, module.weight.device) == (nn.Parameter, x.dtype, x.device)
+    )
 
 
 class EinsumDense(Layer):

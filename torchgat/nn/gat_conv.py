@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from torchgat.errors import InputError
 from torchgat.functional.attention import attention
+from torchgat.functional.input_dropout import drop_features, is_sparse_input, project_sparse
 from torchgat.nn.activations import as_activation
 from torchgat.nn.convolution import Convolution, merge_heads, split_heads
 from torchgat.nn.layer import check_choice, check_dtype, check_positive, check_rates
@@ -92,7 +93,7 @@ class GATConv(Convolution):
         values, residual = self._project(x)
         query, key = self._score_terms(values)
         if self.training and self.value_dropout > 0:
-            values = nn.functional.dropout(values, self.value_dropout)
+            values = drop_features(values, self.value_dropout)
         ones = query.new_ones([self.num_heads, 1])
         dropout = self.edge_dropout if self.training else 0.0
         pooled = attention(
@@ -108,15 +109,24 @@ class GATConv(Convolution):
 
     def _project(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
         """Each head's h [N, H, C], and its residual, which sees the same dropped input."""
-        x = x.unsqueeze(1)
         if self.training and self.input_dropout > 0:
-            x = nn.functional.dropout(
-                x.expand(-1, self.num_heads if self.dropout_per_head else 1, -1), self.input_dropout
-            )
+            masks = self.num_heads if self.dropout_per_head else 1
+            if not torch.jit.is_scripting() and not self.identity_residual and is_sparse_input(x, masks):
+                return self._project_sparse(x, masks)
+            x = drop_features(x.unsqueeze(1).expand(-1, masks, -1), self.input_dropout)
+        else:
+            x = x.unsqueeze(1)
         values = self._per_head_product(x, self.weight)
         if self.residual_weight is not None and self.residual_bias is not None:
             return values, self._per_head_product(x, self.residual_weight) + self.residual_bias
         return values, x if self.identity_residual else None
+
+    @torch.jit.unused
+    def _project_sparse(self, x: Tensor, masks: int) -> tuple[Tensor, Tensor | None]:
+        weights: list[Tensor] = [weight for weight in (self.weight, self.residual_weight) if weight is not None]
+        products = project_sparse(x, weights, self.input_dropout, masks)
+        values, *residual = (split_heads(product, self.per_head_channels) for product in products)
+        return values, None if self.residual_bias is None else residual[0] + self.residual_bias
 
     def _per_head_product(self, x: Tensor, weight: Tensor) -> Tensor:
         if x.size(1) == 1:

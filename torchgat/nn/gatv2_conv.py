@@ -1,14 +1,16 @@
 """GATv2 (Brody, Alon and Yahav, 2022), as TF-GNN defines it."""
 
+import torch
 from torch import Tensor, nn
 
 from torchgat.errors import InputError
 from torchgat.functional.attention import attention
 from torchgat.functional.indices import check_indices
+from torchgat.functional.input_dropout import drop_features, is_sparse_input, project_sparse
 from torchgat.functional.reference import on_edges, softmax_pool
 from torchgat.nn.activations import as_activation
 from torchgat.nn.convolution import Convolution, Neighbourhoods, merge_heads, present, split_heads
-from torchgat.nn.dense import Dense
+from torchgat.nn.dense import Dense, is_plain_dense
 from torchgat.nn.initializers import Initializer
 from torchgat.nn.layer import Regularizer, check_choice, check_positive, check_rates
 
@@ -97,12 +99,8 @@ class GATv2Conv(Convolution):
         self, x: Tensor, edge_index: Tensor, edge_attr: Tensor | None = None, receiver_x: Tensor | None = None
     ) -> Tensor:
         """x [M, ..., in_channels], edge_index [2, E] -> [N, ..., out_channels]."""
-        if self.training and self.input_dropout > 0:
-            x = nn.functional.dropout(x, self.input_dropout)
-            if receiver_x is not None:
-                receiver_x = nn.functional.dropout(receiver_x, self.input_dropout)
         graph = self._neighbourhoods(x, edge_index, edge_attr, receiver_x)
-        query, key, edge_key = self._project(graph)
+        query, key, edge_key = self._project(graph, receiver_x is None)
         value = None if edge_key is None or self.edge_in_message else key
         dropout = self.edge_dropout if self.training else 0.0
         slope = self.negative_slope
@@ -119,18 +117,40 @@ class GATv2Conv(Convolution):
             pooled = softmax_pool(scores, values, graph.receivers.long(), query.size(0), dropout)
         return self.activation(merge_heads(pooled, graph.receiver_x, self.num_heads, self.heads_merge_type))
 
-    def _project(self, graph: Neighbourhoods) -> tuple[Tensor, Tensor, Tensor | None]:
+    def _project(self, graph: Neighbourhoods, one_node_set: bool) -> tuple[Tensor, Tensor, Tensor | None]:
         """The receivers', the senders' and the edges' term of the score, split into heads."""
-        query = split_heads(self.query(graph.receiver_x), self.per_head_channels)
-        terms: list[Tensor] = []
-        if self.sender is not None:
-            terms.append(split_heads(self.sender(present(graph.sender_x)), self.per_head_channels))
+        terms = [split_heads(term, self.per_head_channels) for term in self._node_terms(graph, one_node_set)]
+        query = terms.pop(0)
         if self.edge is not None:
             terms.append(split_heads(self.edge(present(graph.edge_attr)), self.per_head_channels))
         for term in terms:
             if term.size(1) != query.size(1):
                 raise InputError("x, receiver_x and edge_attr must have the same axes between the first and last")
         return query, terms[0], terms[1] if len(terms) > 1 else None
+
+    def _node_terms(self, graph: Neighbourhoods, one_node_set: bool) -> list[Tensor]:
+        """The projections of the receivers and of any senders. One node set is dropped once for both."""
+        receiver_x, sender_x = graph.receiver_x, graph.sender_x
+        if self.training and self.input_dropout > 0:
+            if not torch.jit.is_scripting() and one_node_set and self._takes_sparse_route(receiver_x):
+                return self._sparse_node_terms(receiver_x)
+            receiver_x = drop_features(receiver_x, self.input_dropout)
+            if sender_x is not None:
+                sender_x = receiver_x if one_node_set else drop_features(sender_x, self.input_dropout)
+        terms = [self.query(receiver_x)]
+        if self.sender is not None:
+            terms.append(self.sender(present(sender_x)))
+        return terms
+
+    @torch.jit.unused
+    def _takes_sparse_route(self, x: Tensor) -> bool:
+        return is_sparse_input(x, 1) and is_plain_dense(self.query, x) and is_plain_dense(self.sender, x)
+
+    @torch.jit.unused
+    def _sparse_node_terms(self, x: Tensor) -> list[Tensor]:
+        layers = [layer for layer in (self.query, self.sender) if layer is not None]
+        terms = project_sparse(x, [layer.weight for layer in layers], self.input_dropout, 1)
+        return [term if layer.bias is None else term + layer.bias for term, layer in zip(terms, layers, strict=True)]
 
     def _scores(self, graph: Neighbourhoods, query: Tensor, key: Tensor, edge_key: Tensor | None) -> Tensor:
         check_indices(graph.senders, key.size(0), "edge_index")

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from torchgat.functional import gather
 from torchgat.functional.attention import attention
+from torchgat.functional.input_dropout import drop_features
 from torchgat.nn.activations import as_activation
 from torchgat.nn.convolution import Convolution, Neighbourhoods, present, split_heads
 from torchgat.nn.dense import Dense, EinsumDense
@@ -112,7 +113,7 @@ class MultiHeadAttentionConv(Convolution):
         )
 
     def _dropped(self, x: Tensor) -> Tensor:
-        return nn.functional.dropout(x, self.inputs_dropout) if self.training and self.inputs_dropout > 0 else x
+        return drop_features(x, self.inputs_dropout) if self.training and self.inputs_dropout > 0 else x
 
     def _query(self, graph: Neighbourhoods) -> Tensor:
         query = self.attention_activation(self.query(graph.receiver_x))

@@ -7,6 +7,8 @@ from numba import types
 
 from torchgat.kernels.cpu.vector import INT, Vector, broadcast, constant, operation, primitive
 
+SCRAMBLE_ROUNDS = ((16, 0x21F0AAAD), (15, 0x735A2D97))
+
 
 def dropout_fields(dropout: float, seed: list[int]) -> dict[str, float]:
     """What `kept_scale` needs of a kernel's frame."""
@@ -19,7 +21,7 @@ def dropout_fields(dropout: float, seed: list[int]) -> dict[str, float]:
 
 
 def _scramble(builder: ir.IRBuilder, bits: ir.Value) -> ir.Value:
-    for shift, multiplier in ((16, 0x21F0AAAD), (15, 0x735A2D97)):
+    for shift, multiplier in SCRAMBLE_ROUNDS:
         bits = builder.xor(bits, builder.lshr(bits, constant(bits, shift)))
         bits = builder.mul(bits, constant(bits, multiplier))
     return builder.xor(bits, builder.lshr(bits, constant(bits, 15)))

@@ -1,0 +1,108 @@
+"""Dropout of node features, and the projection of dropped features from their non-zeros alone.
+
+The mask is that of `functional/dropout.py` for a single head, with an element's flat position as the edge.
+These are plain loops, so one compilation serves every shape.
+"""
+
+import functools
+from typing import Any
+
+import numba
+import numpy as np
+from numba.extending import register_jitable
+
+from torchgat.kernels.compiler import compile_cached
+from torchgat.kernels.cpu.dropout import SCRAMBLE_ROUNDS, dropout_fields
+
+_MASK = "int64, int64, int64, float32"
+
+
+def drop(x: np.ndarray, rate: float, seed: list[int], dropped: np.ndarray) -> None:
+    """Fill `dropped` from `x`, both flat."""
+    _compiled_drop()(x, dropped, *dropout_fields(rate, seed).values())
+
+
+def add_product(
+    places: np.ndarray,
+    values: np.ndarray,
+    rate: float,
+    seed: list[int],
+    nodes: np.ndarray,
+    features: np.ndarray,
+    transposed: bool,
+) -> None:
+    """nodes [N, masks, C] += X @ features [F, masks, C], or if `transposed`, features += X.T @ nodes.
+
+    X [N, F] holds `values` at the flat, ascending `places`, and is dropped once for each mask.
+    """
+    _compiled_product()(places, values, nodes, features, transposed, *dropout_fields(rate, seed).values())
+
+
+@register_jitable
+def _scramble(bits: Any) -> Any:
+    # numba widens every result to 64 bits; narrowing each again lets LLVM use 32-bit vectors.
+    for shift, multiplier in SCRAMBLE_ROUNDS:
+        bits = np.uint32(np.uint32(bits ^ (bits >> shift)) * np.uint32(multiplier))
+    return np.uint32(bits ^ (bits >> 15))
+
+
+@register_jitable
+def _kept_scale(position: int, position_seed: int, head_bits: Any, drop_below: int, scale: float) -> Any:
+    bits = _scramble(np.uint32(_scramble(np.uint32(position ^ position_seed)) ^ head_bits))
+    return scale if np.int32(bits >> 8) >= np.int32(drop_below) else np.float32(0)
+
+
+def _drop(
+    x: np.ndarray, dropped: np.ndarray, position_seed: int, head_seed: int, drop_below: int, scale: float
+) -> None:
+    head_bits = _scramble(np.uint32(head_seed))
+    for position in range(len(x)):
+        dropped[position] = x[position] * _kept_scale(position, position_seed, head_bits, drop_below, scale)
+
+
+def _product(
+    places: np.ndarray,
+    values: np.ndarray,
+    nodes: np.ndarray,
+    features: np.ndarray,
+    transposed: bool,
+    position_seed: int,
+    head_seed: int,
+    drop_below: int,
+    scale: float,
+) -> None:
+    width, masks, channels = features.shape
+    head_bits = _scramble(np.uint32(head_seed))
+    kept_columns, kept_values = np.empty(width, np.uint64), np.empty(width, np.float32)
+    end = 0
+    for node in range(len(nodes)):
+        begin = end
+        while end < len(places) and places[end] < (node + 1) * width:
+            end += 1
+        for mask in range(masks):
+            count = 0
+            for entry in range(begin, end):  # Gathered without a branch, which chance would mispredict.
+                column = places[entry] - node * width
+                position = (node * masks + mask) * width + column
+                value = values[entry] * _kept_scale(position, position_seed, head_bits, drop_below, scale)
+                kept_columns[count], kept_values[count] = column, value
+                count += value != 0
+            for entry in range(count):
+                feature, value = kept_columns[entry], kept_values[entry]
+                if transposed:
+                    for channel in range(channels):
+                        features[feature, mask, channel] += value * nodes[node, mask, channel]
+                else:
+                    for channel in range(channels):
+                        nodes[node, mask, channel] += value * features[feature, mask, channel]
+
+
+@functools.cache
+def _compiled_drop() -> Any:
+    return compile_cached(numba.njit, f"void(float32[::1], float32[::1], {_MASK})", _drop)
+
+
+@functools.cache
+def _compiled_product() -> Any:
+    rows = "float32[:, :, ::1]"
+    return compile_cached(numba.njit, f"void(int64[::1], float32[::1], {rows}, {rows}, boolean, {_MASK})", _product)
