@@ -19,6 +19,7 @@ from torchgat.nn.graph_updates import GraphModel, GraphUpdate, NextStateFromConc
 from torchgat.nn.layer import regularization_loss
 from torchgat.nn.multi_head_attention import MultiHeadAttentionConv
 from torchgat.nn.normalization import BatchNormalization, LayerNormalization, Normalization
+from torchgat.nn.pyg import from_pyg
 from torchgat.nn.simple_conv import SimpleConv
 
 __all__ = [
@@ -45,5 +46,6 @@ __all__ = [
     "ResidualNextState",
     "SimpleConv",
     "StructuredReadout",
+    "from_pyg",
     "regularization_loss",
 ]

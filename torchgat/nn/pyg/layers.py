@@ -1,0 +1,167 @@
+"""PyG's three layers with a `forward` that calls torchgat's op. Their options and parameters stay PyG's.
+
+A call that needs a value per edge, such as the attention weights or an explainer's mask, runs PyG's own `forward`.
+"""
+
+from typing import Any, NoReturn
+
+import torch
+import torch_geometric.nn as pyg
+from torch import Tensor, nn
+from torch_geometric import EdgeIndex
+
+from torchgat.errors import InputError, UnsupportedError
+from torchgat.functional.attention import attention
+from torchgat.nn.pyg.inputs import check_size, is_readable, node_features, read_edges
+
+
+def has_message_hooks(layer: pyg.MessagePassing) -> bool:
+    return bool(
+        layer._propagate_forward_pre_hooks
+        or layer._propagate_forward_hooks
+        or layer._edge_update_forward_pre_hooks
+        or layer._edge_update_forward_hooks
+        or layer._message_forward_pre_hooks
+        or layer._message_forward_hooks
+        or layer._aggregate_forward_pre_hooks
+        or layer._aggregate_forward_hooks
+        or layer.aggr_module._forward_pre_hooks
+        or layer.aggr_module._forward_hooks
+    )
+
+
+class _OnKernels(pyg.MessagePassing):
+    def _set_jittable_templates(self, raise_on_error: bool = False) -> None:
+        """PyG would generate code for this class on every copy. That of its own class is inherited instead."""
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise UnsupportedError(
+            f"{type(self).__name__}: from_pyg's layers do not script; load the state_dict into the PyG model for that"
+        )
+
+    def _needs_pyg(self, edge_index: Any, edge_attr: Tensor | None) -> bool:
+        return bool(self._explain) or has_message_hooks(self) or not is_readable(edge_index, edge_attr)
+
+    def _per_head(self, projection: nn.Module, features: Tensor) -> Tensor:
+        return projection(features).view(features.size(0), self.heads, self.out_channels)
+
+    def _merge_heads(self, pooled: Tensor) -> Tensor:
+        return pooled.flatten(1) if self.concat else pooled.mean(1)
+
+    def _finish(self, pooled: Tensor, residual: Tensor | None) -> Tensor:
+        output, bias = self._merge_heads(pooled), self.bias
+        output = output if residual is None else output + residual
+        return output if bias is None else output + bias
+
+    def _dropout_rate(self) -> float:
+        return float(self.dropout) if self.training else 0.0
+
+
+class KernelGATConv(_OnKernels, pyg.GATConv):
+    def forward(
+        self,
+        x: Any,
+        edge_index: Any,
+        edge_attr: Tensor | None = None,
+        size: Any = None,
+        return_attention_weights: bool | None = None,
+    ) -> Any:
+        x_senders, x_receivers = node_features(x, needs_receivers=False)
+        sized_by_graph = x_receivers is None and (type(edge_index) is EdgeIndex or _is_matrix(edge_index))
+        if return_attention_weights or sized_by_graph or self._needs_pyg(edge_index, edge_attr):
+            return pyg.GATConv.forward(self, x, edge_index, edge_attr, size, return_attention_weights)
+
+        residual = None if x_receivers is None or self.res is None else self.res(x_receivers)
+        shared = self.lin
+        values = self._per_head(self.lin_src if shared is None else shared, x_senders)
+        key = (values * self.att_src).sum(2, keepdim=True)
+        if x_receivers is None:
+            query = key.new_zeros(key.size(0) if size is None or size[1] is None else size[1], self.heads, 1)
+        elif shared is not None and isinstance(x, Tensor):
+            query = (values * self.att_dst).sum(2, keepdim=True)
+        else:
+            targets = self._per_head(self.lin_dst if shared is None else shared, x_receivers)
+            query = (targets * self.att_dst).sum(2, keepdim=True)
+
+        found = key.size(0), query.size(0)
+        if size is not None:
+            check_size("size", size, found)
+        # Without `edge_dim`, PyG ignores the edge features.
+        edge_attr = None if self.lin_edge is None else edge_attr
+        senders, receivers, features = read_edges(edge_index, edge_attr, found, self.add_self_loops, self.fill_value)
+        edge_key = None if features is None else self._edge_scores(_as_rows(features)).unsqueeze(2)
+        ones, slope = key.new_ones(self.heads, 1), float(self.negative_slope)
+        pooled = attention(query, key, values, senders, receivers, ones, edge_key, None, slope, self._dropout_rate())
+        return self._finish(pooled, residual)
+
+    def _edge_scores(self, features: Tensor) -> Tensor:
+        projection = self.lin_edge
+        if type(projection) is not pyg.Linear or projection._forward_pre_hooks or projection._forward_hooks:
+            return (self._per_head(projection, features) * self.att_edge).sum(2)
+        # Two linear maps folded into one, so that no [edges, heads, channels] tensor is made.
+        weight = projection.weight.view(self.heads, self.out_channels, -1)
+        return nn.functional.linear(features, (weight * self.att_edge[0].unsqueeze(2)).sum(1))
+
+
+class KernelGATv2Conv(_OnKernels, pyg.GATv2Conv):
+    def forward(
+        self, x: Any, edge_index: Any, edge_attr: Tensor | None = None, return_attention_weights: bool | None = None
+    ) -> Any:
+        if return_attention_weights or self._needs_pyg(edge_index, edge_attr):
+            return pyg.GATv2Conv.forward(self, x, edge_index, edge_attr, return_attention_weights)
+        if edge_attr is not None and self.lin_edge is None:
+            raise InputError("edge_attr: this GATv2Conv was built without edge_dim, so it takes no edge features")
+
+        x_senders, x_receivers = node_features(x)
+        residual = None if self.res is None else self.res(x_receivers)
+        key = self._per_head(self.lin_l, x_senders)
+        query = key if self.share_weights and isinstance(x, Tensor) else self._per_head(self.lin_r, x_receivers)
+        size = key.size(0), query.size(0)
+        senders, receivers, features = read_edges(edge_index, edge_attr, size, self.add_self_loops, self.fill_value)
+        # The edge term enters the score only, so the value is then no longer the edge's key.
+        value, edge_key = (None, None) if features is None else (key, self._per_head(self.lin_edge, _as_rows(features)))
+        weights, slope = self.att.squeeze(0), float(self.negative_slope)
+        pooled = attention(query, key, value, senders, receivers, weights, edge_key, None, slope, self._dropout_rate())
+        return self._finish(pooled, residual)
+
+
+class KernelTransformerConv(_OnKernels, pyg.TransformerConv):
+    def forward(
+        self, x: Any, edge_index: Any, edge_attr: Tensor | None = None, return_attention_weights: bool | None = None
+    ) -> Any:
+        # This layer returns the weights for False too, and broadcasts unprojected edge features onto its messages.
+        adds_raw_features = edge_attr is not None and self.lin_edge is None
+        if isinstance(return_attention_weights, bool) or adds_raw_features or self._needs_pyg(edge_index, edge_attr):
+            return pyg.TransformerConv.forward(self, x, edge_index, edge_attr, return_attention_weights)
+        if edge_attr is None and self.lin_edge is not None:
+            raise InputError(f"edge_attr: missing, but this TransformerConv was built with edge_dim={self.edge_dim}")
+
+        x_senders, x_receivers = node_features(x)
+        query = self._per_head(self.lin_query, x_receivers) * self.out_channels**-0.5
+        key, value = self._per_head(self.lin_key, x_senders), self._per_head(self.lin_value, x_senders)
+        senders, receivers, features = read_edges(edge_index, edge_attr, (key.size(0), query.size(0)))
+        edge_term = None if features is None else self._per_head(self.lin_edge, _as_rows(features))
+        pooled = attention(query, key, value, senders, receivers, None, edge_term, edge_term, 0.0, self._dropout_rate())
+        output = self._merge_heads(pooled)
+        if not self.root_weight:
+            return output
+        root = self.lin_skip(x_receivers)
+        if self.lin_beta is None:
+            return output + root
+        difference = output - root
+        return output - self.lin_beta(torch.cat([output, root, difference], 1)).sigmoid() * difference
+
+
+REPLACEMENTS: dict[type, type] = {
+    pyg.GATConv: KernelGATConv,
+    pyg.GATv2Conv: KernelGATv2Conv,
+    pyg.TransformerConv: KernelTransformerConv,
+}
+
+
+def _is_matrix(edge_index: Any) -> bool:
+    return isinstance(edge_index, Tensor) and edge_index.layout != torch.strided
+
+
+def _as_rows(features: Tensor) -> Tensor:
+    return features.unsqueeze(1) if features.dim() == 1 else features
