@@ -1,6 +1,7 @@
 """PyG's datasets by name."""
 
 import contextlib
+import dataclasses
 import difflib
 import errno
 import inspect
@@ -8,13 +9,45 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 import torch_geometric.datasets
 from torch_geometric.data import Dataset
 
+from torchgat.data.graphs import GraphData
+from torchgat.data.pyg_graphs import graph_from_pyg
 from torchgat.errors import FileError, InputError, TorchGATError
 
 _SHORT_NAMES = {name: f"Planetoid/{name}" for name in ("Cora", "CiteSeer", "PubMed")}
 _UNWRITABLE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.ENOSPC, errno.ENOTDIR, errno.EEXIST)
+
+
+def read_dataset(
+    name: str,
+    root: str | Path,
+    options: Mapping[str, Any] | None = None,
+    *,
+    label: str | None = None,
+    kind: str | None = None,
+    encoding: Mapping[str, Any] | None = None,
+) -> GraphData:
+    """All graphs of `open_dataset`. A dataset that comes as three, like PPI or ZINC, is read with those splits."""
+    options = dict(options or {})
+    dataset = open_dataset(name, root, options)
+    parts = {"train": dataset}
+    split = inspect.signature(type(dataset)).parameters.get("split")
+    if split is not None and split.default == "train" and "split" not in options:
+        for other in ("val", "test"):
+            with contextlib.suppress(InputError):  # It has no such split.
+                parts[other] = open_dataset(name, root, options | {"split": other})
+    # A dataset of one graph has the same nodes in every split, which differ in their edges.
+    if len(parts) == 1 or len(dataset) == 1:
+        return graph_from_pyg(name, list(dataset), label, kind, encoding)
+    data = graph_from_pyg(name, [graph for part in parts.values() for graph in part], label, kind, encoding)
+    if data.labels is None:
+        return data
+    of_graph = torch.repeat_interleave(torch.tensor([len(part) for part in parts.values()]))
+    of_row = of_graph.repeat_interleave(data.starts[data.labels.piece].diff())
+    return dataclasses.replace(data, masks={split: of_row == number for number, split in enumerate(parts)})
 
 
 def open_dataset(name: str, root: str | Path, options: Mapping[str, Any] | None = None) -> Dataset:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from torchgat.data.graphs import CONTEXT, READOUT_SEED, GraphData, piece_of, root_rows
+from torchgat.errors import UnsupportedError
 
 
 def joined_features(data: GraphData) -> GraphData:
@@ -16,6 +17,8 @@ def joined_features(data: GraphData) -> GraphData:
     set without any gets a column of ones. TF-GNN's auxiliary sets, named "_...", go, and each root becomes the
     first node of its graph.
     """
+    if others := [piece for piece in data.ends if piece.startswith("edges/_readout") and piece != READOUT_SEED]:
+        raise UnsupportedError(f"{data.name}: a new model reads out one root through _readout/seed, not {others[0]}")
     pieces = [piece for piece in (*data.node_pieces, *data.ends) if not piece.partition("/")[2].startswith("_")]
     context = _matrices(data, CONTEXT)
     features = {}
