@@ -4,22 +4,12 @@ import pytest
 import torch
 
 import torchgat
+from tests.convert.cases import assert_matches
 from tests.paths import CORPUS, FIXTURES, needs_corpus
 from torchgat import TorchGATError
 from torchgat.nn import GAT, GATv2Conv, regularization_loss
 
 CASE = FIXTURES / "tfgnn" / "two-layers"
-
-
-def assert_matches(model, folder, atol=1e-5):
-    outputs = torchgat.predict(model, torchgat.load_graph(folder / "graph.npz"))
-    torch.testing.assert_close(outputs, torchgat.load_graph(folder / "expected.npz"), atol=atol, rtol=0)
-    return outputs
-
-
-@pytest.mark.parametrize("form", ["keras", "weights/ckpt", "weights", "manager"])
-def test_each_form_gives_tensorflows_outputs(backend, form):
-    assert_matches(torchgat.from_tf(CASE / form, like=None if form == "keras" else CASE / "keras"), CASE)
 
 
 @needs_corpus
@@ -61,7 +51,7 @@ def hand_built(**options):
     return GAT(4, 2, **{"num_heads": 2, "per_head_channels": 2, "out_heads": 2, **options})
 
 
-@pytest.mark.parametrize("form", ["keras", "weights", "manager"])
+@pytest.mark.parametrize("form", ["keras", "weights", "manager", "legacy.h5", "model.weights.h5"])
 @pytest.mark.parametrize("make", [hand_built, lambda: torchgat.from_tf(CASE / "keras")])
 def test_weights_load_into_an_existing_module(make, form):
     model = make()

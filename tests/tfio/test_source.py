@@ -128,8 +128,8 @@ def test_a_missing_file_is_named(copy_of, fixture, file):
         ("model.h5", b"hello", FileError, "is not a TensorFlow model"),
         ("model.h5", LFS_POINTER, FileError, "is a Git LFS pointer"),
         ("frozen.pb", b"hello", FileError, "is damaged"),
-        ("model.h5", b"\x89HDF\r\n\x1a\n", UnsupportedError, "is an HDF5 file"),
-        ("model.keras", b"PK\x03\x04", UnsupportedError, "is a .keras archive"),
+        ("model.h5", b"\x89HDF\r\n\x1a\n", FileError, "is truncated or damaged"),
+        ("model.keras", b"PK\x03\x04", FileError, "is truncated or damaged"),
         ("frozen.pb", b"\x0a\x09\x0a\x01x\x12\x04NoOp", UnsupportedError, "is a frozen graph"),
     ],
 )

@@ -10,10 +10,15 @@ from torchgat.errors import InputError
 _EXPORTERS = {".onnx": "export_onnx", ".pt": "export_torchscript"}
 
 
-def inspect(source: Path) -> None:
+def inspect(source: Path, architecture: bool, root: str | None) -> None:
+    from torchgat.convert.architecture.draft import draft_architecture
     from torchgat.convert.inspection import inspect_file
+    from torchgat.tfio.source import open_source
 
-    contents = inspect_file(source)
+    if architecture:
+        print(draft_architecture(open_source(source), root), end="")
+        return
+    contents = inspect_file(source, root)
     print(f"{printable(str(source))}: {contents.format}")
     for header, rows in contents.tables.items():
         if rows:

@@ -41,11 +41,14 @@ def build_parser() -> argparse.ArgumentParser:
 
     command = add("inspect", commands.inspect, "show a model file's format, layers and weights", "saved_model/")
     command.add_argument("source", type=Path, help="a TensorFlow file or folder, or a torchgat model")
+    command.add_argument("--architecture", action="store_true", help="print YAML to fill in for convert --architecture")
+    command.add_argument("--root", help="the model's key in a tf.train.Checkpoint that holds several")
 
     command = add("convert", commands.convert, "convert a TensorFlow model", "saved_model/ -o model.safetensors")
     command.add_argument("source", type=Path, help="a SavedModel, or a checkpoint's prefix, file or folder")
     command.add_argument("-o", "--output", type=Path, required=True, help="the .safetensors file to write")
     command.add_argument("--like", type=Path, help="a SavedModel with the architecture, for a file of weights alone")
+    command.add_argument("--architecture", type=Path, help="or a YAML file with it, from inspect --architecture")
     command.add_argument("--root", help="the model's key in a tf.train.Checkpoint that holds several")
 
     for verb, summary in TRAINING_VERBS.items():

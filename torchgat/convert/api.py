@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 
+from torchgat.convert.architecture.read import read_architecture
 from torchgat.convert.conversion import Conversion
 from torchgat.convert.gat2018 import convert_gat2018
 from torchgat.convert.layers.route import convert_layers
@@ -11,19 +12,18 @@ from torchgat.errors import FileError, UnsupportedError
 from torchgat.tfio.source import open_source
 
 
-def from_tf(path: str | Path, *, like: str | Path | None = None, root: str | None = None) -> torch.nn.Module:
-    """The model in a TensorFlow file, as a trainable module in eval mode. TensorFlow is not needed.
-
-    Args:
-        path: A SavedModel, or a checkpoint's prefix, file or folder.
-        like: A SavedModel that gives the architecture, where `path` holds only weights.
-        root: The model's key in a `tf.train.Checkpoint` that holds several.
-    """
-    return convert(path, like=like, root=root).model
+def from_tf(
+    path: str | Path, *, like: str | Path | None = None, architecture: str | Path | None = None, root: str | None = None
+) -> torch.nn.Module:
+    return convert(path, like=like, root=root, architecture=architecture).model
 
 
-def convert(path: str | Path, *, like: str | Path | None = None, root: str | None = None) -> Conversion:
+def convert(
+    path: str | Path, *, like: str | Path | None = None, architecture: str | Path | None = None, root: str | None = None
+) -> Conversion:
     source = open_source(path)
+    if architecture is not None:
+        return convert_layers(read_architecture(architecture), source, root)
     described = source if like is None else open_source(like)
     if described.keras_config is not None:
         return convert_layers(described.keras_config, source, root)
@@ -32,7 +32,8 @@ def convert(path: str | Path, *, like: str | Path | None = None, root: str | Non
     if source.meta_graph is None and source.format != "TF1 checkpoint":
         raise FileError(
             f"{source.path} holds weights but no architecture: it does not say which activations the layers have, "
-            "or which end of an edge receives. Pass like= (--like) with a SavedModel of the same model."
+            "or which end of an edge receives. Pass like= (--like) with a SavedModel of the same model. Without one, "
+            "fill in what `torchgat inspect --architecture` prints, and pass that as architecture= (--architecture)."
         )
     if source.format != "TF1 checkpoint":
         raise UnsupportedError(f"{source.path} holds no Keras config; save it with model.save(), or pass like=.")

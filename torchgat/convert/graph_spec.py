@@ -65,6 +65,12 @@ def graph_spec(spec: TypeSpec) -> GraphSpec:
     return GraphSpec(features, ends, len(batch_shape))
 
 
+def readout_group(edge_set: str, side: str) -> str | None:
+    """For the targets of a readout's edge set, a name that it shares with the other edge sets of its key."""
+    is_readout = edge_set.startswith("edges/_readout") and side == "#target"
+    return "/".join(edge_set.split("/")[:3]) if is_readout else None
+
+
 def _feature(spec: TypeSpec, batch_rank: int) -> Feature:
     shape, dtype = spec.fields[:2]
     return Feature(dtype, tuple(shape[batch_rank + 1 :]))

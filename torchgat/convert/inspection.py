@@ -29,7 +29,7 @@ class Contents:
     notes: list[str] = field(default_factory=list)
 
 
-def inspect_file(path: Path) -> Contents:
+def inspect_file(path: Path, root: str | None = None) -> Contents:
     if path.is_file() and path.suffix.lower() in (".safetensors", ".ckpt") and not Path(f"{path}.index").exists():
         return _inspect_model(load(path))
     source = open_source(path)
@@ -45,9 +45,9 @@ def inspect_file(path: Path) -> Contents:
             contents.tables[_LAYERS] = _module_rows(convert_gat2018(source).model)
         except UnsupportedError as error:
             contents.notes.append(f"Not the GAT of 2018: {error}")
-    elif source.meta_graph is None:
-        contents.notes.append("The file holds no architecture; see `torchgat convert --help` for ways to give one.")
-    weights = stored_weights(source)
+    elif source.meta_graph is None and source.keras_config is None:
+        contents.notes.append("The file holds no architecture; `torchgat inspect --architecture` drafts one.")
+    weights = stored_weights(source, root)
     contents.tables[_WEIGHTS] = [(stored.name, stored.dtype, list(stored.shape)) for stored in weights]
     contents.notes.append(f"{len(weights)} tensors with {sum(math.prod(stored.shape) for stored in weights):,} values.")
     return contents

@@ -1,10 +1,13 @@
 """Writes a description step by step. Both routes from TensorFlow go through this."""
 
+import dataclasses
 import json
 import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import Any
+
+import numpy as np
 
 from torchgat.models.build import is_safe_name
 from torchgat.models.description import Description, Input, Step, reference, references_in
@@ -34,6 +37,7 @@ class Program:
         self.modules: dict[str, dict[str, Any]] = {}
         self.tensors: dict[str, dict[str, Any]] = {}
         self.steps: list[Step] = []
+        self.state: dict[str, np.ndarray] = {}  # Values that come from the graph itself, not from a checkpoint.
         self._names = {"x", "edge_index", "edge_attr", "batch", "graph"}
         self._suffixes: Counter[str] = Counter()
         self._calls: dict[str, str] = {}
@@ -42,6 +46,22 @@ class Program:
         self.inputs[key] = spec
         self._names.add(key)
         return Value(key, tuple(spec.shape), spec.dtype)
+
+    def limit_input(self, value: Value, limit: int) -> None:
+        """If `value` is an input, record that it holds indices into `limit` rows."""
+        spec = self.inputs.get(value.name)
+        if spec and not isinstance(spec.below, str):
+            self.inputs[value.name] = dataclasses.replace(spec, below=min(limit, spec.below or limit))
+
+    def constant(self, array: np.ndarray, hint: str) -> Value:
+        name = self.new_name(f"{hint}_constant")
+        self.state[name] = np.require(array, requirements=["C", "W"])
+        return self.tensor(name, array.shape, array.dtype.name, trainable=False)
+
+    def tensor(self, name: str, shape: tuple[int, ...], dtype: str, trainable: bool) -> Value:
+        self.tensors[name] = {"shape": list(shape), "dtype": dtype, "trainable": trainable}
+        self.steps.append(Step(self.new_name(f"{name}_value"), "tensor", name))
+        return Value(self.steps[-1].name, shape, dtype)
 
     def add_module(self, hint: str, spec: dict[str, Any]) -> str:
         name = self.new_name(hint)

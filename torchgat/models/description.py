@@ -19,6 +19,7 @@ class Input:
     shape: list[int | str]
     below: int | str | None = None  # The values are indices into this many rows.
     sums_to: str | None = None  # The values say how many of these rows each graph of a batch has.
+    covers: str | None = None  # The inputs that share this name list each of their `below` rows once, between them.
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torchgat.errors import InputError
-from torchgat.functional import components, edges, gather
+from torchgat.functional import components, edges, gather, pooling
 
 
 def checked_input(value: Tensor | None, name: str, shape: list[int]) -> Tensor:
@@ -53,17 +53,35 @@ def positions(rows: Tensor) -> Tensor:
     return torch.arange(rows.size(0), device=rows.device)
 
 
+def append_loops(edge_index: Tensor, num_nodes: int) -> Tensor:
+    return torch.cat([edge_index, torch.arange(num_nodes, device=edge_index.device).expand(2, num_nodes)], 1)
+
+
+def append_zeros(rows: Tensor, count: int) -> Tensor:
+    return torch.cat([rows, rows.new_zeros([count] + list(rows.shape[1:]))])
+
+
 FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "add": torch.add,
     "concat": torch.cat,
-    "select": torch.select,
-    "squeeze": torch.squeeze,
-    "stack": torch.stack,
-    "unsqueeze": torch.unsqueeze,
+    "divide": torch.div,
+    "multiply": torch.mul,
+    "negative": torch.neg,
+    "subtract": torch.sub,
+    **{
+        name: getattr(torch, name)
+        for name in (
+            *("abs", "add", "exp", "log", "log1p", "maximum", "mean", "minimum", "pow", "reshape", "select"),
+            *("sqrt", "square", "squeeze", "stack", "sum", "unsqueeze"),
+        )
+    },
     **{
         function.__name__: function
         for function in (
+            append_loops,
+            append_zeros,
             cast,
+            pooling.place_rows,
+            pooling.pool,
             components.count_graphs,
             components.first_rows,
             components.ids_from_batch,

@@ -23,8 +23,19 @@ def random_graph(inputs: Mapping[str, Input], seed: int = 0, size: int = 6, num_
             if isinstance(name, str) and name not in counts:
                 counts[name] = (3 if name in edge_sets else 1) * size + rng.integers(0, size, num_graphs)
 
+    # The edge sets of a readout take turns at its nodes.
+    turns = {}
+    for key, spec in inputs.items():
+        if spec.covers and spec.below:
+            group = [other for other in inputs if inputs[other].covers == spec.covers]
+            graph_ids = np.repeat(np.arange(num_graphs), counts[spec.below])
+            turns[key] = np.arange(len(graph_ids))[group.index(key) :: len(group)]
+            counts[spec.shape[0]] = np.bincount(graph_ids[turns[key]], minlength=num_graphs)
+
     def values(key: str, spec: Input) -> np.ndarray:
         shape = [int(counts[name].sum()) if isinstance(name, str) else name for name in spec.shape]
+        if key in turns:
+            return turns[key]
         if spec.sums_to:
             return counts[spec.sums_to]
         if spec.below == _GRAPHS:

@@ -1,5 +1,6 @@
-"""Keras's embedding table."""
+"""Initial states for nodes that have an id, or nothing at all."""
 
+import torch
 from torch import Tensor
 
 from torchgat.functional import gather
@@ -28,3 +29,16 @@ class Embedding(Layer):
 
     def extra_repr(self) -> str:
         return ", ".join(map(str, self.weight.shape))
+
+
+class EmptyState(Layer):
+    """Rows of width 0. It is a module so that they follow the model's device and dtype."""
+
+    row: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("row", torch.zeros(1, 0))
+
+    def forward(self, num_rows: int) -> Tensor:
+        return self.row.new_zeros([num_rows, 0])

@@ -107,7 +107,7 @@ class MultiHeadAttentionConv(Convolution):
     def _separable(self) -> bool:
         """Whether keys and values are sums of a node term and an edge term, which the attention op adds itself."""
         slope = self.negative_slope
-        linear = slope is not None and slope == 1
+        linear = False if slope is None else slope == 1
         return self.edge_channels is None or (
             linear and self.transform_keys and not self.transform_values_after_pooling
         )

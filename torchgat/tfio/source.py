@@ -12,13 +12,15 @@ from torchgat.tfio import schema
 from torchgat.tfio.bundle import Bundle
 from torchgat.tfio.files import Malformed, blaming, read_file
 from torchgat.tfio.graph import MetaGraph, read_graph, read_meta_graph, read_saved_model
+from torchgat.tfio.hdf5 import Hdf5File
 from torchgat.tfio.locate import find_checkpoint
 from torchgat.tfio.object_graph import OBJECT_GRAPH_KEY
 
 _SAVED_MODEL = "saved_model.pb"
 _KERAS_METADATA = "keras_metadata.pb"
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
-_EXPECTED = "Expected a SavedModel folder, or a checkpoint's prefix, file or folder."
+_EXPECTED = "Expected a SavedModel folder, a Keras .h5 file, or a checkpoint's prefix, file or folder."
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Source:
     bundle: Bundle | None = None
     keras_config: dict[str, Any] | None = field(default=None, repr=False)
     read_meta_graph: Callable[[], MetaGraph] | None = field(default=None, repr=False)
+    hdf5: Hdf5File | None = None
 
     @cached_property
     def meta_graph(self) -> MetaGraph | None:
@@ -55,6 +58,8 @@ def _open(path: Path) -> Source:
         return _open_checkpoint(prefix)
     if not path.exists():
         raise FileError(f"{path} does not exist. {_EXPECTED}")
+    if path.is_file() and (path.suffix.lower() == ".keras" or read_file(path, 8) == _HDF5_SIGNATURE):
+        return _open_hdf5(path)
     if kind := _unsupported_kind(path):
         raise UnsupportedError(
             f"{path} is {kind}, which torchgat does not read. Save the model in TensorFlow as a SavedModel, "
@@ -69,6 +74,14 @@ def _open_checkpoint(prefix: Path) -> Source:
     bundle, meta = Bundle(prefix), Path(f"{prefix}.meta")
     kind = "checkpoint" if OBJECT_GRAPH_KEY in bundle.entries else "TF1 checkpoint"
     return Source(prefix, kind, bundle, None, partial(read_meta_graph, meta) if meta.exists() else None)
+
+
+def _open_hdf5(path: Path) -> Source:
+    file = Hdf5File(path)
+    if file.config is None:
+        return Source(path, "Keras .weights.h5" if file.layers is None else "Keras .h5 weights", hdf5=file)
+    config = {"class_name": file.config["class_name"], "config": file.config.get("config", {})}
+    return Source(path, "Keras .keras archive" if file.layers is None else "Keras .h5 model", None, config, hdf5=file)
 
 
 def _open_saved_model(folder: Path) -> Source:
@@ -104,11 +117,6 @@ def _unsupported_kind(path: Path) -> str | None:
     """What `path` is, if it is a TensorFlow format that we know of but do not read."""
     if path.is_dir():
         return "a SavedModel in text form" if (path / "saved_model.pbtxt").is_file() else None
-    start = read_file(path, 8)
-    if start == b"\x89HDF\r\n\x1a\n":
-        return "an HDF5 file"
-    if start.startswith(b"PK") and path.suffix == ".keras":
-        return "a .keras archive"
     if path.suffix == ".pbtxt":
         return "a protobuf in text form"
     if path.suffix == ".pb":

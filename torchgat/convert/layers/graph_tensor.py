@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from torchgat.convert.graph_spec import CONTEXT, Feature, GraphSpec
+from torchgat.convert.graph_spec import CONTEXT, Feature, GraphSpec, readout_group
 from torchgat.convert.program import Program, Value
 from torchgat.errors import UnsupportedError
 from torchgat.models.description import Input
@@ -53,7 +53,8 @@ class GraphTensor:
         return self.with_pieces(*(dataclasses.replace(self[key], features=new) for key, new in features.items()))
 
     def endpoint(self, edges: Piece, tag: int) -> Value:
-        return self.program.call("select", edges.edge_index, 0, tag, shape=(edges.key,))
+        assert edges.edge_index is not None
+        return self.program.call("select", edges.edge_index, 0, tag, shape=edges.edge_index.shape[1:])
 
     def graph_ids(self, piece: Piece, rows: Value | None = None) -> Value:
         """Each row's graph. `rows` is any tensor with one row per row of the piece."""
@@ -111,7 +112,7 @@ def _with_structure(program: Program, piece: Piece, spec: GraphSpec) -> Piece:
     if key not in spec.ends:
         return piece
     ends = [
-        program.add_input(f"{key}/{side}", Input("int64", [key], below=nodes))
+        program.add_input(f"{key}/{side}", Input("int64", [key], nodes, covers=readout_group(key, side)))
         for side, nodes in zip(("#source", "#target"), spec.ends[key], strict=True)
     ]
     edge_index = program.call("stack", ends, shape=(2, key))

@@ -1,5 +1,6 @@
 """A Keras config as a tree of layers, each knowing the attribute under which Keras tracks it."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from torchgat.convert.graph_spec import TypeSpec
 MODELS = ("Functional", "Model", "Sequential")
 
 # Config keys that hold layers, and the attributes that they end up in, in the order Keras tracks them.
-_ATTRIBUTES = {
+ATTRIBUTES = {
     "edge_sets": "_edge_set_updates",
     "node_sets": "_node_set_updates",
     "context": "_context_update",
@@ -56,7 +57,7 @@ class KerasLayer:
         """The attribute that holds the child `key`, and its key there if the attribute is a dict."""
         prefix, slash, name = key.partition("/")
         plain = prefix == "activation" and not self.class_name.startswith("GNN>")
-        return prefix if plain else _ATTRIBUTES[prefix], name if slash else None
+        return prefix if plain else ATTRIBUTES[prefix], name if slash else None
 
     def has_weights(self) -> bool:
         return any(layer.weights for layer in self.walk())
@@ -73,7 +74,9 @@ class KerasLayer:
 
 
 def parse_layers(serialized: dict[str, Any]) -> KerasLayer:
-    return _parse(decode(serialized), "", {})
+    decoded = decode(serialized)
+    _restore_lost_ids(decoded)
+    return _parse(decoded, "", {})
 
 
 def decode(value: Any) -> Any:
@@ -97,9 +100,30 @@ def class_name_of(serialized: dict[str, Any]) -> str:
     return registered if isinstance(registered, str) and ">" in registered else serialized["class_name"]
 
 
+def _restore_lost_ids(model: dict[str, Any]) -> None:
+    """A Sequential copies its layers' configs, so one that is first used there misses being marked as shared."""
+    marked, unmarked, pending = {}, [], [(model, False)]
+    while pending:
+        value, in_sequential = pending.pop()
+        if isinstance(value, dict):
+            if "shared_object_id" in value:
+                marked[_without_ids(value)] = value["shared_object_id"]
+            elif in_sequential and "class_name" in value:
+                unmarked.append(value)
+            pending += [(item, in_sequential or value.get("class_name") == "Sequential") for item in value.values()]
+        elif isinstance(value, list):
+            pending += [(item, in_sequential) for item in value]
+    for value in unmarked if marked else ():
+        value["shared_object_id"] = marked.get(_without_ids(value))
+
+
+def _without_ids(serialized: dict[str, Any]) -> str:
+    return re.sub(r", 'shared_object_id': \w+", "", repr([serialized.get("class_name"), serialized.get("config")]))
+
+
 def _parse(serialized: dict[str, Any], label: str, shared: dict[int, KerasLayer]) -> KerasLayer:
     identity = serialized.get("shared_object_id")
-    if identity in shared:
+    if identity is not None and identity in shared:
         return shared[identity]
     layer = KerasLayer(class_name_of(serialized), serialized["config"], label)
     if identity is not None:
@@ -109,7 +133,7 @@ def _parse(serialized: dict[str, Any], label: str, shared: dict[int, KerasLayer]
     else:
         parts = {
             key: part
-            for prefix in _ATTRIBUTES
+            for prefix in ATTRIBUTES
             for key, part in layer.config.items()
             if key.partition("/")[0] == prefix and isinstance(part, dict) and isinstance(part.get("config"), dict)
         }

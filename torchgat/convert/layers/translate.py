@@ -5,13 +5,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from torchgat.convert.layers.graph_tensor import GraphTensor
 from torchgat.convert.layers.keras_tree import KerasLayer, parse_layers
 from torchgat.convert.layers.rules import RULES, unknown_layers
 from torchgat.convert.layers.rules.models import declare_inputs
+from torchgat.convert.layers.rules.structure import REORDERED_ROWS
 from torchgat.convert.layers.scope import Scope, Translation
 from torchgat.convert.program import Value
 from torchgat.errors import InputError, UnsupportedError
+from torchgat.functional import flatten
 from torchgat.models.description import Description
 
 
@@ -22,6 +26,7 @@ class Translated:
     description: Description
     root: KerasLayer
     dtype: str
+    constants: dict[str, np.ndarray]
     notes: list[str]
 
 
@@ -54,8 +59,11 @@ def translate(keras_config: dict[str, Any]) -> Translated:
     assert spec is not None
     if translation.batch_rank:
         raise UnsupportedError("the model takes a batch of graphs and never calls merge_batch_to_components()")
+    result = _result(outputs, root)
+    if any(value.shape[0] == REORDERED_ROWS for value in flatten(result)):
+        raise UnsupportedError("the model returns edges to which it added loops, whose order torchgat does not keep")
     description = translation.program.finish(
-        _result(outputs, root),
+        result,
         takes_dict=spec.arguments is None,
         frozen=translation.frozen,
         annotations={"graph": spec.to_plain(), "keras_config": keras_config},
@@ -64,7 +72,9 @@ def translate(keras_config: dict[str, Any]) -> Translated:
         if found.dtype == "string" or None in found.shape:
             kind = "text" if found.dtype == "string" else "ragged or of open width"
             raise UnsupportedError(f"the feature {key} is {kind}; torchgat's features are dense arrays of numbers")
-    return Translated(description, root, translation.dtype, list(dict.fromkeys(translation.notes)))
+    return Translated(
+        description, root, translation.dtype, translation.program.state, list(dict.fromkeys(translation.notes))
+    )
 
 
 def _policy(layer: KerasLayer) -> str:

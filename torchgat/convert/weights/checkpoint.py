@@ -59,10 +59,8 @@ class ObjectTree:
             return None
         if key not in self.bundle.entries:
             raise FileError(f"{self.bundle.prefix}: its object graph names {key}, which it does not hold")
-        entry = self.bundle.entries[key]
-        return Stored(
-            key, self.paths.get(index, key), entry.dtype, entry.shape, functools.partial(self.bundle.read, key)
-        )
+        entry, path = self.bundle.entries[key], self.paths.get(index, key)
+        return Stored(key, path, path, entry.dtype, entry.shape, functools.partial(self.bundle.read, key))
 
     def weights_below(self, start: int) -> list[Stored]:
         return [stored for index, _ in self.walk(start) if (stored := self.stored(index))]

@@ -7,13 +7,27 @@ import torch
 
 from torchgat import nn
 from torchgat.convert.layers.keras_tree import Wanted
-from torchgat.convert.layers.rules.convolutions import GATV2_CONV
-from torchgat.convert.layers.rules.keras_layers import DENSE, EINSUM_DENSE
+from torchgat.convert.layers.rules.convolutions import GATV2_CONV, MULTI_HEAD_ATTENTION_CONV
+from torchgat.convert.layers.rules.keras_layers import DENSE, EINSUM_DENSE, EMBEDDING
+from torchgat.convert.layers.rules.normalization import BATCH_NORMALIZATION, LAYER_NORMALIZATION, NORMALIZATION
 from torchgat.convert.layers.scope import Rule, wanted_weights
 from torchgat.convert.weights.stored import Matching, Stored
 
 _TABLES: dict[type[torch.nn.Module], Sequence[Rule]] = {
     nn.GATv2Conv: GATV2_CONV,
+    nn.MultiHeadAttentionConv: MULTI_HEAD_ATTENTION_CONV,
+    nn.Embedding: EMBEDDING,
+    torch.nn.Embedding: EMBEDDING,
+    nn.LayerNormalization: LAYER_NORMALIZATION,
+    torch.nn.LayerNorm: (Rule("gamma", "weight"), Rule("beta", "bias")),
+    nn.BatchNormalization: BATCH_NORMALIZATION,
+    torch.nn.BatchNorm1d: (
+        Rule("gamma", "weight"),
+        Rule("beta", "bias"),
+        Rule("moving_mean", "running_mean"),
+        Rule("moving_variance", "running_var"),
+    ),
+    nn.Normalization: NORMALIZATION,
     nn.Dense: DENSE,
     torch.nn.Linear: DENSE,
     nn.EinsumDense: EINSUM_DENSE,
@@ -25,14 +39,15 @@ def match_module(module: torch.nn.Module, weights: Sequence[Stored]) -> Matching
     """Give each layer of `module`, in order, the next stored layer with the same weights and shapes."""
     layers: dict[str, dict[str, Stored]] = defaultdict(dict)
     for stored in weights:
-        path = next((path for path in _PATHS if f"/{stored.name}".endswith(f"/{path}")), stored.name)
-        layers[stored.name.removesuffix(path)][path] = stored
+        path = next((path for path in _PATHS if f"/{stored.path}".endswith(f"/{path}")), stored.path)
+        layers[stored.path.removesuffix(path)][path] = stored
     matching, unused = Matching(), list(layers.values())
     covered = set()
     for name, wanted in _layers(module, ""):
         shapes = {weight.path: weight.shape for weight in wanted}
         alike = [layer for layer in unused if shapes.keys() <= layer.keys()]
         fitting = [layer for layer in alike if all(layer[path].shape == shape for path, shape in shapes.items())]
+        fitting.sort(key=len)  # A LayerNormalization's weights are a part of a BatchNormalization's.
         # Failing a fit, the next layer of the same kind shows which shapes differ.
         layer = next(iter(fitting or alike), {})
         unused = [other for other in unused if other is not layer]

@@ -1,22 +1,48 @@
-"""The weights in a file, listed without a config to match them against."""
+"""The weights of any source: listed on their own, or matched to a model's layers."""
 
 import functools
 
-from torchgat.convert.weights.checkpoint import ObjectTree
-from torchgat.convert.weights.stored import Stored
+from torchgat.convert.layers.keras_tree import KerasLayer
+from torchgat.convert.weights.checkpoint import ObjectTree, match_checkpoint
+from torchgat.convert.weights.hdf5 import hdf5_weights, match_hdf5
+from torchgat.convert.weights.stored import Matching, Stored
+from torchgat.errors import FileError
 from torchgat.tfio.object_graph import OBJECT_GRAPH_KEY
 from torchgat.tfio.source import Source
 
 
 def stored_weights(source: Source, root: str | None = None) -> list[Stored]:
-    """Each weight once, in the order of the layers. A TF2 checkpoint's optimizer state is left out."""
+    """Each weight once, in the order of the layers. Keras's optimizer state is left out."""
     bundle = source.bundle
     if bundle is None:
-        return []
+        return hdf5_weights(source.hdf5) if source.hdf5 else []
     if OBJECT_GRAPH_KEY in bundle.entries:
         tree = ObjectTree(bundle)
         return tree.weights_below(tree.find(root or ""))
     return [
-        Stored(key, key, entry.dtype, entry.shape, functools.partial(bundle.read, key))
+        Stored(key, key, key, entry.dtype, entry.shape, functools.partial(bundle.read, key))
         for key, entry in bundle.entries.items()
     ]
+
+
+def match_layers(model: KerasLayer, source: Source, root: str | None) -> Matching:
+    if any("stored_as" in layer.config for layer in model.walk()):
+        return _match_by_name(model, stored_weights(source, root))
+    if source.hdf5:
+        return match_hdf5(model, source.hdf5)
+    if source.bundle:
+        return match_checkpoint(model, source.bundle, root)
+    if model.has_weights():
+        raise FileError(f"{source.path} is a {source.format}, which holds no variables")
+    return Matching()
+
+
+def _match_by_name(model: KerasLayer, weights: list[Stored]) -> Matching:
+    """For an architecture file, in which each layer says where it is stored."""
+    matching, by_path = Matching(), {stored.path: stored for stored in weights}
+    for layer in model.walk():
+        for wanted in layer.weights:
+            path = f"{layer.config.get('stored_as', layer.label)}/{wanted.path}".lstrip("/")
+            matching.add(wanted, by_path.get(path), path)
+    matching.add_leftovers(stored for stored in weights if stored.shape)
+    return matching

@@ -15,10 +15,11 @@ from torchgat.errors import FileError, UnsupportedError
 
 @dataclass(frozen=True)
 class Stored:
-    """`key` identifies the weight within its file, and `name` is what a person would call it."""
+    """`key` identifies the weight in its file, `name` is shown to people, and `path` ends as a checkpoint's would."""
 
     key: str
     name: str
+    path: str
     dtype: str
     shape: tuple[int, ...]
     read: Callable[[], np.ndarray] = field(compare=False, repr=False)

@@ -4,8 +4,10 @@ from typing import Any, NamedTuple
 
 from torchgat.convert.graph_spec import CONTEXT
 from torchgat.convert.layers import options
-from torchgat.convert.layers.graph_tensor import SOURCE, GraphTensor, Piece
+from torchgat.convert.layers.graph_tensor import SOURCE, GraphTensor, Piece, count_rows
 from torchgat.convert.layers.rules.keras_layers import dropout_rate
+from torchgat.convert.layers.rules.next_state import combine
+from torchgat.convert.layers.rules.pooling import pool_rows, take_rows
 from torchgat.convert.layers.scope import Rule, Scope
 from torchgat.convert.program import Value
 from torchgat.models.modules import module_spec
@@ -21,6 +23,25 @@ GATV2_CONV = (
     Rule("_w_sender_edge/bias", "edge.bias"),
     # Heads come last in TensorFlow. With as many heads as channels, only the outputs show a missed swap.
     Rule("_attention_logits_fn/kernel", "attention", transposed=True),
+)
+
+MULTI_HEAD_ATTENTION_CONV = (
+    Rule("_score_scaling_weight", "score_scaling"),
+    *GATV2_CONV[:2],
+    *(
+        rule
+        for theirs, ours in (
+            ("_w_sender_node_to_key", "sender_key"),
+            ("_w_sender_edge_to_key", "edge_key"),
+            ("_w_sender_node_to_value", "sender_value"),
+            ("_w_sender_edge_to_value", "edge_value"),
+        )
+        for rule in (Rule(f"{theirs}/kernel", f"{ours}.weight", True), Rule(f"{theirs}/bias", f"{ours}.bias"))
+    ),
+    Rule("_w_sender_pooled_to_value/kernel", "pooled_value.kernel"),
+    Rule("_w_sender_pooled_to_value/bias", "pooled_value.bias"),
+    Rule("_w_query/kernel", "query.weight", transposed=True),
+    Rule("_w_query/bias", "query.bias"),
 )
 
 
@@ -80,6 +101,36 @@ def gatv2_conv(scope: Scope, graph: GraphTensor, **call: Any) -> Value:
         activation=options.activation(scope, "activation", shape),
     )
     return attend(scope, wiring, spec, GATV2_CONV, shape)
+
+
+def multi_head_attention_conv(scope: Scope, graph: GraphTensor, **call: Any) -> Value:
+    wiring, config = wire(scope, graph, **call), scope.config
+    assert wiring.receiver is not None
+    heads, channels = config["num_heads"], config["per_head_channels"]
+    shape, scaling = wiring.receiver.with_width(heads * channels), config.get("score_scaling", True)
+    spec = module_spec(
+        "MultiHeadAttentionConv",
+        **attention_options(scope, wiring),
+        inputs_dropout=dropout_rate(scope, config.get("inputs_dropout", 0.0)),
+        attention_activation=options.activation(scope, "attention_activation", shape),
+        activation=options.activation(scope, "activation", (*shape[:-1], heads, channels)),
+        transform_keys=config.get("transform_keys", True),
+        score_scaling={True: "rsqrt_dim", False: "none"}.get(scaling, scaling),  # A bool before TF-GNN 0.6.
+        transform_values_after_pooling=config.get("transform_values_after_pooling", False),
+    )
+    return attend(scope, wiring, spec, MULTI_HEAD_ATTENTION_CONV, shape)
+
+
+def simple_conv(scope: Scope, graph: GraphTensor, **call: Any) -> Value:
+    wiring, program = wire(scope, graph, **call), scope.program
+    senders, receivers = (
+        program.call("select", wiring.edge_index, 0, row, shape=wiring.edge_index.shape[1:]) for row in (0, 1)
+    )
+    inputs = [wiring.edge] if wiring.edge else []
+    inputs += [take_rows(graph, v, rows) for v, rows in ((wiring.sender, senders), (wiring.receiver, receivers)) if v]
+    messages = scope.call("message_fn", combine(scope, inputs, scope.config.get("combine_type", "concat")))
+    count = count_rows(program, wiring.receiver_piece, wiring.receiver)
+    return pool_rows(scope, messages, receivers, count, wiring.receiver_piece.key, scope.config["reduce_type"])
 
 
 def attention_options(scope: Scope, wiring: Wiring) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from torchgat.models.modules import module_spec
 from torchgat.nn.dense import einsum_shapes
 
 DENSE = (Rule("kernel", "weight", transposed=True), Rule("bias", "bias"))
+EMBEDDING = (Rule("embeddings", "weight"),)
 EINSUM_DENSE = (Rule("kernel", "kernel"), Rule("bias", "bias"))
 
 
@@ -42,6 +43,15 @@ def einsum_dense(scope: Scope, x: Value) -> Value:
     return scope.apply(spec, rules, scope.as_float(x), shape=shape)
 
 
+def embedding(scope: Scope, ids: Value) -> Value:
+    sizes = {key: scope.config[key] for key in ("input_dim", "output_dim")}
+    if ids.dtype != "int64":
+        ids = scope.program.call("cast", ids, "int64", shape=ids.shape)
+    scope.program.limit_input(ids, sizes["input_dim"])
+    spec = module_spec("Embedding", **sizes, **options.weight_options(scope, "embeddings"))
+    return scope.apply(spec, EMBEDDING, ids, shape=(*ids.shape, sizes["output_dim"]))
+
+
 def activation(scope: Scope, x: Value) -> Value:
     spec = options.activation_layer(scope, x.shape)
     if spec == module_spec("Activation", name="linear"):
@@ -54,6 +64,10 @@ def dropout(scope: Scope, x: Value) -> Value:
     if scope.config.get("noise_shape"):
         scope.note("its noise_shape is left out of training: every element is dropped on its own.")
     return drop(scope, x, scope.config["rate"])
+
+
+def item_dropout(scope: Scope, x: Value) -> Value:
+    return drop(scope, x, scope.config["rate"], "ItemDropout")
 
 
 def drop(scope: Scope, x: Value, rate: float, module: str = "torch.Dropout") -> Value:

@@ -1,0 +1,143 @@
+"""A completed architecture file as a Keras config."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from torchgat.convert.architecture.classes import CLASSES, KERAS_NAMES, REQUIRED, TAGS
+from torchgat.convert.layers.keras_tree import ATTRIBUTES
+from torchgat.errors import FileError
+
+_INPUT = "input"
+_ANY_LAYER = ("class", "name", "inputs", "stored_as", "trainable")
+_CALL_ARGUMENTS = ("edge_set_name", "node_set_name")
+
+
+class _Fault(Exception):
+    pass
+
+
+def read_architecture(path: str | Path) -> dict[str, Any]:
+    try:
+        text = Path(path).read_bytes()
+        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text)):
+            raise _Fault("it uses a YAML alias; write the layer out again, with the same stored_as")
+        document = yaml.safe_load(text)
+        if open_facts := _placeholders(document, ""):
+            raise _Fault("these are still to be filled in:\n  " + "\n  ".join(open_facts))
+        _check_keys(document, ("graph", "chain", "layers", "outputs"), "the file")
+        return _model(document, "", {}, _graph_spec(document["graph"]))
+    except OSError as error:
+        raise FileError(f"{path}: {error.strerror}") from error
+    except (_Fault, yaml.YAMLError) as error:
+        raise FileError(f"{path}: {error}") from error
+    except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        cause = f"{error} is missing or unknown" if isinstance(error, KeyError) else error
+        raise FileError(f"{path}: not in the form that `torchgat inspect --architecture` prints: {cause}") from error
+
+
+def _placeholders(value: Any, place: str) -> list[str]:
+    if isinstance(value, dict | list):
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        named = [(f"{place}.{key}".lstrip("."), key, item) for key, item in items]
+        return [f for at, key, item in named for f in ([at] if REQUIRED in str(key) else _placeholders(item, at))]
+    return [place] if isinstance(value, str) and value.startswith(REQUIRED) else []
+
+
+def _check_keys(entry: dict[str, Any], allowed: tuple[str, ...], place: str) -> None:
+    if unknown := [key for key in entry if re.sub("/.*", "/", key) not in allowed]:
+        raise _Fault(f"{place} has no option {unknown[0]!r}; it has {', '.join(allowed)}")
+
+
+def _model(entry: dict[str, Any], place: str, shared: dict[str, Any], spec: Any = None) -> dict[str, Any]:
+    """A Functional model, in which a layer without `inputs` takes the one before it."""
+    layers = [{"class_name": "InputLayer", "name": _INPUT, "config": {"type_spec": spec}, "inbound_nodes": []}]
+    for position, item in enumerate(entry["layers"]):
+        at = f"{place}layers.{position}"
+        layer = _layer(item, at, shared)
+        name = item.get("name") or f"{item['class'].lower()}_{position}"
+        known = [other["name"] for other in layers]
+        inputs = item.get("inputs", known[-1] if entry.get("chain", True) or not position else None)
+        inputs = inputs if isinstance(inputs, list) else [inputs]
+        if name in known or not set(inputs) <= set(known):
+            raise _Fault(f"{at} needs a name of its own, and inputs among {', '.join(map(str, known))}")
+        call = {key: item[key] for key in _CALL_ARGUMENTS if key in item and item["class"].endswith("Conv")}
+        layers.append({**layer, "name": name, "inbound_nodes": [[[source, 0, 0, call] for source in inputs]]})
+
+    def link(name: str) -> list[Any]:
+        return [name, int(next(layer for layer in layers if layer["name"] == name)["class_name"] == "Functional"), 0]
+
+    for layer in layers[1:]:
+        for source in layer["inbound_nodes"][0]:
+            source[:3] = link(source[0])
+    outputs = entry.get("outputs", layers[-1]["name"])
+    outputs = {key: link(name) for key, name in outputs.items()} if isinstance(outputs, dict) else [link(outputs)]
+    config = {"layers": layers, "input_layers": [[_INPUT, 0, 0]], "output_layers": outputs}
+    return {"class_name": "Functional", "config": config}
+
+
+def _layer(entry: dict[str, Any], place: str, shared: dict[str, Any]) -> dict[str, Any]:
+    if entry["class"] == "Model":
+        _check_keys(entry, ("class", "name", "inputs", "chain", "layers", "outputs"), place)
+        return _model(entry, f"{place}.", shared)
+    if entry["class"] not in KERAS_NAMES:
+        raise _Fault(f"{place}: the class {entry['class']!r} is not one of Model, {', '.join(KERAS_NAMES)}")
+    class_name = KERAS_NAMES[entry["class"]]
+    _check_keys(entry, (*_ANY_LAYER, *CLASSES[class_name]), f"{place} ({entry['class']})")
+    config = {key: value for key, value in {**CLASSES[class_name], **entry}.items() if not key.endswith("/")}
+    if missing := [key for key, value in config.items() if value == REQUIRED]:
+        raise _Fault(f"{place} ({entry['class']}) needs {', '.join(missing)}")
+    if entry["class"] == "ResidualNextState" and not isinstance(config["activation"], dict):
+        config["activation"] = {"class": "Activation", "activation": config["activation"]}
+    for key, value in config.items():
+        if isinstance(value, dict) and key.partition("/")[0] in ATTRIBUTES:
+            config[key] = _layer(value, f"{place}.{key}", shared)
+        elif isinstance(value, dict) and key.endswith("_regularizer"):
+            config[key] = {"class_name": "L1L2", "config": value}
+        elif key in ("tag", "receiver_tag", "node_input_tags"):
+            config[key] = [_tag(tag, place) for tag in value] if isinstance(value, list) else _tag(value, place)
+        elif key in ("epsilon", "alpha", "rate"):
+            config[key] = float(value)  # YAML reads 1e-3 as text.
+    layer: dict[str, Any] = {"class_name": class_name, "config": config}
+    if "stored_as" in entry:
+        settings = {key: value for key, value in entry.items() if key not in ("name", "inputs", *_CALL_ARGUMENTS)}
+        if shared.setdefault(entry["stored_as"], settings) != settings:
+            raise _Fault(f"{place} is stored as an earlier layer is, so it needs the same options")
+        layer["shared_object_id"] = list(shared).index(entry["stored_as"])
+    return layer
+
+
+def _tag(value: Any, place: str) -> int | str:
+    name = str(value).upper().removeprefix("TFGNN.")
+    if name not in TAGS:
+        raise _Fault(f"{place}: a tag is SOURCE, TARGET or CONTEXT, not {value!r}")
+    return TAGS[name]  # type: ignore[return-value]
+
+
+def _graph_spec(graph: dict[str, Any]) -> dict[str, Any]:
+    """The input as Keras serializes a GraphTensorSpec."""
+
+    def spec(name: str, *fields: Any) -> dict[str, Any]:
+        return {"class_name": "TypeSpec", "type_spec": f"tensorflow_gnn.{name}", "serialized": list(fields)}
+
+    def piece(features: dict[str, Any] | None, **more: Any) -> dict[str, Any]:
+        rows = {name: row if isinstance(row, dict) else {"shape": row} for name, row in (features or {}).items()}
+        tensors = {
+            name: spec("TensorSpec", [None, *row["shape"]], row.get("dtype", "float32")) for name, row in rows.items()
+        }
+        return spec("Piece", {"features": tensors, **more})
+
+    _check_keys(graph, ("nodes", "edges", "context"), "graph")
+    edge_sets = {}
+    for name, edges in graph["edges"].items():
+        _check_keys(edges, ("source", "target", "features"), f"graph.edges.{name}")
+        if not {edges["source"], edges["target"]} <= set(graph["nodes"]):
+            raise _Fault(f"graph.edges.{name} joins a node set that graph.nodes does not list")
+        adjacency = spec("AdjacencySpec", {"#index.0": edges["source"], "#index.1": edges["target"]})
+        edge_sets[name] = piece(edges.get("features"), adjacency=adjacency)
+    node_sets = {name: piece(features) for name, features in graph["nodes"].items()}
+    return spec(
+        "GraphTensorSpec", {"context": piece(graph.get("context")), "node_sets": node_sets, "edge_sets": edge_sets}, []
+    )

@@ -1,0 +1,110 @@
+"""Rules for weightless tensor math, whether a Keras layer or a recorded `tf.*` call asks for it."""
+
+import functools
+import math
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+
+from torchgat.convert.layers.scope import Scope
+from torchgat.convert.program import Value
+
+
+def concatenate(scope: Scope, values: Sequence[Value], axis: int = -1) -> Value:
+    """`axis` counts our axes, of which the first holds the rows."""
+    if len(values) == 1:
+        return values[0]
+    if len({value.dtype for value in values}) > 1:
+        values = [scope.as_float(value) for value in values]
+    shape = list(values[0].shape)
+    axis %= len(shape)
+    shape[axis] = sum(value.shape[axis] for value in values) if axis else None
+    # Runtimes disagree on concatenating an axis of width 0.
+    parts = [value for value in values if value.shape[axis] != 0] or values[:1]
+    if len(parts) == 1:
+        return parts[0]
+    return scope.program.call("concat", parts, axis, shape=tuple(shape), dtype=values[0].dtype)
+
+
+def concat(scope: Scope, values: Value | list[Value], axis: int | None = None) -> Value:
+    values = values if isinstance(values, list) else [values]
+    return concatenate(scope, values, feature_axis(scope, values[0], scope.setting("axis", axis)))
+
+
+def merge(function: str, scope: Scope, values: Value | list[Value]) -> Value:
+    """Keras's Add and its siblings, which give a lower-ranked input new axes after the first."""
+    values = values if isinstance(values, list) else [values]
+    rank = max(len(value.shape) for value in values)
+    values = [scope.as_float(value) if scope.layer.class_name != "TFOpLambda" else value for value in values]
+    for _ in range(rank):
+        values = [expand_dims(scope, v, 1 + scope.translation.batch_rank) if len(v.shape) < rank else v for v in values]
+    return functools.reduce(functools.partial(binary, function, scope), values)
+
+
+def average(scope: Scope, values: list[Value]) -> Value:
+    return binary("divide", scope, merge("add", scope, values), len(values))
+
+
+def binary(function: str, scope: Scope, x: Any, y: Any) -> Value:
+    dtype = next(operand.dtype for operand in (x, y) if isinstance(operand, Value))
+    x, y = (v if isinstance(v, Value) else scope.program.constant(np.asarray(v, dtype), function) for v in (x, y))
+    pairs = zip_longest(x.shape[::-1], y.shape[::-1], fillvalue=1)
+    shape = tuple(b if a == 1 else a for a, b in pairs)[::-1]
+    if function == "divide":
+        x, y, dtype = scope.as_float(x), scope.as_float(y), scope.translation.dtype
+    return scope.program.call(function, x, y, shape=shape, dtype=dtype)
+
+
+def unary(function: str, scope: Scope, x: Value) -> Value:
+    return scope.program.call(function, x, shape=x.shape, dtype=x.dtype)
+
+
+def cast(scope: Scope, x: Value, dtype: str) -> Value:
+    if dtype in ("float32", "float64"):
+        return scope.as_float(x)
+    if dtype not in ("int32", "int64", "bool"):
+        raise scope.unsupported(f"it casts to {dtype}")
+    ours = "bool" if dtype == "bool" else "int64"
+    return x if x.dtype == ours else scope.program.call("cast", x, ours, shape=x.shape, dtype=ours)
+
+
+def expand_dims(scope: Scope, x: Value, axis: int) -> Value:
+    axis = feature_axis(scope, x, axis, extra=1)
+    return scope.program.call("unsqueeze", x, axis, shape=(*x.shape[:axis], 1, *x.shape[axis:]), dtype=x.dtype)
+
+
+def squeeze(scope: Scope, x: Value, axis: int | list[int] | None = None) -> Value:
+    if axis is None:
+        raise scope.unsupported("without an axis, the rank of its result depends on the graph's size")
+    for found in sorted((feature_axis(scope, x, a) for a in np.atleast_1d(axis).tolist()), reverse=True):
+        x = scope.program.call("squeeze", x, found, shape=x.shape[:found] + x.shape[found + 1 :], dtype=x.dtype)
+    return x
+
+
+def reduce(function: str, scope: Scope, x: Value, axis: int | list[int] | None = None, keepdims: bool = False) -> Value:
+    if axis is None or x.dtype != scope.translation.dtype:
+        raise scope.unsupported("it reduces integers, or across rows")
+    axes = [feature_axis(scope, x, found) for found in np.atleast_1d(axis).tolist()]
+    shape = tuple(1 if i in axes else size for i, size in enumerate(x.shape) if keepdims or i not in axes)
+    return scope.program.call(function, x, axes, keepdims, shape=shape, dtype=x.dtype)
+
+
+def reshape(scope: Scope, x: Value) -> Value:
+    """Keras's Reshape and Flatten, which keep the rows."""
+    if scope.translation.batch_rank or scope.config.get("data_format") == "channels_first":
+        raise scope.unsupported("it reshapes a batch of graphs, or channels that come first")
+    row = list(scope.config.get("target_shape", [-1]))
+    if -1 in row:
+        row[row.index(-1)] = math.prod(x.shape[1:]) // -math.prod(row)
+    sizes = [scope.program.call("size", x, 0), *row]
+    return scope.program.call("reshape", x, sizes, shape=(x.shape[0], *row), dtype=x.dtype)
+
+
+def feature_axis(scope: Scope, x: Value, axis: int, extra: int = 0) -> int:
+    """TensorFlow's `axis` of `x` as ours, which must not be the one that holds the rows."""
+    found = axis + len(x.shape) + extra if axis < 0 else axis - scope.translation.batch_rank
+    if found < 1:
+        raise scope.unsupported("it works along the axis of the nodes or edges")
+    return found
