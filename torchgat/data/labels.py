@@ -57,7 +57,7 @@ def make_labels(
     numbers = values.astype(np.float64)
     _refuse(np.abs(numbers) > np.finfo(np.float32).max, numbers, "a finite number", place)
     missing = np.isnan(numbers)
-    known = ~missing.any(1)
+    known = np.asarray(~missing.any(1))
     if partial := int((~known & ~missing.all(1)).sum()):
         warnings.warn(f"{title}: {partial} rows lack some of their labels, and count as unlabelled", stacklevel=2)
     numbers[~known] = 0

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -131,11 +131,15 @@ class NeighborSampler(BaseSampler):
         typed = {field: {self.pyg_types[name]: v for name, v in values.items()} for field, values in fields.items()}
         return HeteroSamplerOutput(**typed, metadata=metadata)
 
+    def sample_from_edges(self, index: Any, neg_sampling: Any = None) -> NoReturn:
+        raise UnsupportedError("this sampler starts from nodes: use it with NodeLoader, not LinkLoader")
+
     def _walk(self, piece: str, seeds: np.ndarray, epoch: int) -> _Sample:
         nodes = {name: np.empty(0, np.int64) for name in self.counts}
         nodes[piece] = seeds | np.arange(len(seeds)) << _ROW_BITS if self.disjoint else seeds
         drawn = {name: [np.empty((3, 0), np.int64)] for name in self.ends}
-        per_hop = {name: [len(keys)] for name, keys in nodes.items()} | {name: [] for name in self.ends}
+        per_hop: dict[str, list[int]] = {name: [] for name in self.ends}
+        per_hop |= {name: [len(keys)] for name, keys in nodes.items()}
         for hop, fan_outs in enumerate(zip(*self.fan_out.values(), strict=True)):
             reached = {name: len(keys) for name, keys in nodes.items()}
             for name, fan_out in zip(self.fan_out, fan_outs, strict=True):

@@ -3,6 +3,7 @@
 A column's encoding is {"name", "vocabulary"} or {"name", "mean", "scale"}, with a number for each of its outputs.
 """
 
+import unicodedata
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -21,10 +22,10 @@ _MOST_ONE_HOT_CELLS = 1 << 31
 
 
 def check_spelling(table: Table, column: str, values: Sequence[str]) -> None:
-    """Values that differ only in case are more often one value, typed twice, than two."""
+    """Values that differ only in case, Unicode form or a full stop are more often one value, typed twice, than two."""
     seen: dict[str, str] = {}
     for value in values:
-        if (other := seen.setdefault(value.casefold(), value)) != value:
+        if (other := seen.setdefault(_folded(value), value)) != value:
             raise InputError(
                 f"{table.place(pc.index(table.text(column), value).as_py(), column)}: {value!r} is also spelled "
                 f"{other!r}. Spell them alike or, if they differ, list the column under categorical"
@@ -57,6 +58,10 @@ def encode_features(
     return np.concatenate(blocks, 1) if blocks else None
 
 
+def _folded(value: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", value).casefold().removesuffix(".").split())
+
+
 def _scaled(table: Table, column: str, values: np.ndarray, encoding: dict[str, Any], scale: bool) -> np.ndarray:
     if (faults := ~(np.abs(values) <= np.finfo(np.float32).max)).any():
         row, position = np.argwhere(faults)[0]
@@ -84,10 +89,10 @@ def _one_hot(table: Table, column: str, vocabulary: list[str]) -> np.ndarray:
         raise InputError(f"{table.path}: column {column!r} has too many categories to encode; list it under ignore")
     cells = table.text(column).dictionary_encode()
     positions = {value: position for position, value in enumerate(vocabulary)}
-    folded = {value.casefold(): position for value, position in positions.items()}
+    folded = {_folded(value): position for value, position in positions.items()}
     folded = folded if len(folded) == len(positions) else {}
     values = cells.dictionary.to_pylist()
-    found = [positions.get(value, folded.get(value.casefold(), -1)) for value in values]
+    found = [positions.get(value, folded.get(_folded(value), -1)) for value in values]
     if unseen := [value for value, position in zip(values, found, strict=True) if value and position < 0]:
         warnings.warn(
             f"{table.path}: column {column!r} has {len(unseen)} values that training did not, such as {unseen[0]!r}; "

@@ -12,7 +12,7 @@ from torchgat.data.graphs import Labels
 from torchgat.data.labels import MOST_GUESSED_CLASSES, make_labels
 from torchgat.data.table_features import check_spelling
 from torchgat.data.table_file import first_true, is_list
-from torchgat.data.table_numbers import NumberReader, looks_numeric
+from torchgat.data.table_numbers import NumberReader, all_whole, looks_numeric
 from torchgat.data.table_sets import TableSet
 from torchgat.errors import InputError
 
@@ -57,6 +57,8 @@ def holds_numbers(rows: TableSet, columns: list[str], kind: str | None, names: l
     if kind == "multiclass" and names is not None:
         numbered = all(name.removeprefix("-").isdigit() or name in ("false", "true") for name in names)
         return numbered and not _has_codes(pa.array(names, pa.string()))
+    if kind == "multiclass" and not is_list(rows.table.columns[column]) and not all_whole(rows.table, column):
+        return False
     return looks_numeric(rows.table, column) and not _has_codes(rows.table.text(column))
 
 
@@ -112,8 +114,8 @@ def read_splits(rows: TableSet) -> dict[str, Tensor]:
 
 
 def _has_codes(text: pa.Array) -> bool:
-    """A class such as 007 is a name."""
-    return bool(pc.match_substring_regex(text, r"^0\d+$").true_count)
+    """A class such as 007, or too long for a float, is a name."""
+    return bool(pc.match_substring_regex(text, r"^(0\d+|\d{16,})$").true_count)
 
 
 def _has_truth_values(text: pa.Array) -> bool:

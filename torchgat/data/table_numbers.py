@@ -12,8 +12,8 @@ from torchgat.errors import InputError
 
 _MISSING = r"^(|na|n/a|#n/a|<na>|[+-]?nan|null|none)$"
 _PLAIN = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
-# Amounts, shares and dates count too: read as categories, they would lose their meaning without a word.
-_NUMBER_LIKE = rf"{_PLAIN}|^(true|false)$|^[^\pL\d]*\d[^\pL]*(e[+-]?\d+)?$"
+# $5, 5%, 5 kg and dates count too: read as categories, they would lose their meaning without a word.
+_NUMBER_LIKE = rf"{_PLAIN}|^(true|false)$|^[^\pL\d]*\d[^\pL]*(e[+-]?\d+)?$|^[+-]?\d+([.,]\d+ ?| )\pL{{1,3}}$"
 _GROUPED = r"^[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+({decimal}\d*)?$"
 
 
@@ -36,6 +36,10 @@ def looks_numeric(table: Table, column: str) -> bool:
         return False
     text = table.text(column)
     return 2 * _matches(text, _NUMBER_LIKE).true_count >= _matches(text, _MISSING).false_count
+
+
+def all_whole(table: Table, column: str) -> bool:
+    return not _matches(table.text(column), rf"{_MISSING}|^(true|false|[+-]?\d+([.,]0*)?)$").false_count
 
 
 @dataclass(frozen=True)
