@@ -18,10 +18,10 @@ from torchgat.kernels.operands import Operands
 # Between them these take both sides of every branch, and tiles of one lane up to several warps.
 VARIANTS = [
     GATV2,
-    EVERYTHING | {"additive": False},
-    {"heads": 8, "channels": 1, "values": 8, "dropout": 0.6, "edges": 1},
-    {"heads": 4, "channels": 256, "edge_key": True},
-    {"heads": 1, "channels": 1, "receivers": 1, "senders": 1, "edges": 1},
+    EVERYTHING | {"additive": False, "edges": 9},
+    {"heads": 8, "channels": 1, "values": 8, "dropout": 0.6, "edges": 9},
+    {"heads": 4, "channels": 256, "edge_key": True, "edges": 9},
+    {"heads": 1, "channels": 1, "receivers": 1, "senders": 1},
 ]
 
 

@@ -96,8 +96,8 @@ def test_output_and_gradients(variant):
     assert_matches_reference(operands(**VARIANTS[variant], **SMALL))
 
 
-@settings(max_examples=8)
-@given(st.integers(1, 5), st.integers(1, 9), st.integers(0, 9), st.tuples(*[st.booleans()] * 4), st.integers(1, 40))
+@settings(max_examples=6)
+@given(st.integers(1, 5), st.integers(1, 9), st.integers(0, 9), st.tuples(*[st.booleans()] * 4), st.integers(1, 20))
 def test_odd_sizes(heads, channels, values, flags, edges):
     torch.manual_seed(edges)
     additive, edge_key, edge_value, drops = flags

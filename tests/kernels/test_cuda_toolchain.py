@@ -3,10 +3,14 @@
 import importlib.util
 import json
 import os
+import runpy
 import subprocess
 import sys
+from argparse import Namespace
+from unittest import mock
 
 import pytest
+import torch
 
 from tests.paths import ROOT
 
@@ -49,3 +53,13 @@ results("", arguments)
 print(has_kernel(Operands(*(arguments[name] for name in Operands._fields))), "triton" in sys.modules)
 """
     assert python("-c", program).split() == ["False", "False"]
+
+
+def test_the_benchmark_compares_like_with_like(capsys):
+    """On CPU tensors, with stand-ins for CUDA's counters."""
+    print_table = runpy.run_path(str(ROOT / "scripts" / "benchmark_gpu.py"))["print_table"]
+    counters = {"synchronize": int, "reset_peak_memory_stats": int, "memory_allocated": int}
+    with mock.patch.multiple(torch.cuda, **counters, max_memory_allocated=lambda: 1):
+        print_table(Namespace(nodes=20, edges=60, inputs=4, heads=2, channels=3, calls=1), torch.device("cpu"))
+    differences = [float(row.split("|")[-2]) for row in capsys.readouterr().out.splitlines()[2:]]
+    assert len(differences) == 6 and max(differences) < 1e-5

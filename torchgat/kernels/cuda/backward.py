@@ -90,10 +90,11 @@ def backward_kernel(
         if positions is not None:
             own = load_indices(positions, edges, live)
         if BY_SENDER:
-            queries, d_outputs = load_rows(query, others, live, like_key), load_rows(d_pooled, others, live, like_value)
             peak = load_rows(softmax, 2 * others, live, per_head)
             total = load_rows(softmax, 2 * others + 1, live, per_head)
             mean = load_rows(mean_d_weight, others, live, per_head)
+            # Loaded last, so that Triton keeps the layout of these wide tiles and converts only the narrow ones.
+            queries, d_outputs = load_rows(query, others, live, like_key), load_rows(d_pooled, others, live, like_value)
         keys = node_keys if BY_SENDER else load_rows(key, others, live, like_key)
         if edge_key is not None:
             keys = keys + load_rows(edge_key, own, live, like_key)

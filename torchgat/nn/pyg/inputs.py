@@ -37,7 +37,9 @@ def is_readable(edge_index: Any, edge_attr: Tensor | None) -> bool:
         raise InputError(f"edge_index: expected a tensor, found {type(edge_index).__name__}")
     if edge_index.layout == torch.strided:
         return True
-    return edge_index.layout in (torch.sparse_coo, torch.sparse_csr) and edge_index.dim() == 2 and edge_attr is None
+    if edge_index.layout not in (torch.sparse_coo, torch.sparse_csr):
+        raise InputError(f"edge_index: expected an index, or a COO or CSR matrix, found {edge_index.layout}")
+    return edge_index.dim() == 2 and edge_attr is None
 
 
 def read_edges(

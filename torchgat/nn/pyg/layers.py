@@ -89,7 +89,7 @@ class KernelGATConv(_OnKernels, pyg.GATConv):
         # Without `edge_dim`, PyG ignores the edge features.
         edge_attr = None if self.lin_edge is None else edge_attr
         senders, receivers, features = read_edges(edge_index, edge_attr, found, self.add_self_loops, self.fill_value)
-        edge_key = None if features is None else self._edge_scores(_as_rows(features)).unsqueeze(2)
+        edge_key = None if features is None else self._edge_scores(_as_rows(features))
         ones, slope = key.new_ones(self.heads, 1), float(self.negative_slope)
         pooled = attention(query, key, values, senders, receivers, ones, edge_key, None, slope, self._dropout_rate())
         return self._finish(pooled, residual)
@@ -97,10 +97,11 @@ class KernelGATConv(_OnKernels, pyg.GATConv):
     def _edge_scores(self, features: Tensor) -> Tensor:
         projection = self.lin_edge
         if type(projection) is not pyg.Linear or projection._forward_pre_hooks or projection._forward_hooks:
-            return (self._per_head(projection, features) * self.att_edge).sum(2)
+            return (self._per_head(projection, features) * self.att_edge).sum(2, keepdim=True)
         # Two linear maps folded into one, so that no [edges, heads, channels] tensor is made.
         weight = projection.weight.view(self.heads, self.out_channels, -1)
-        return nn.functional.linear(features, (weight * self.att_edge[0].unsqueeze(2)).sum(1))
+        scores = nn.functional.linear(features, (weight * self.att_edge[0].unsqueeze(2)).sum(1))
+        return scores.view(features.size(0), self.heads, 1)
 
 
 class KernelGATv2Conv(_OnKernels, pyg.GATv2Conv):
