@@ -4,24 +4,27 @@ from unittest.mock import Mock
 
 import pytest
 import torch
-from torch_geometric.data import Data, HeteroData
-from torch_geometric.datasets import Planetoid
+import torch_geometric.datasets
+from torch_geometric.data import Batch, Data, HeteroData, InMemoryDataset
+from torch_geometric.datasets import Planetoid, TUDataset
 
 from tests.paths import DATA, needs_data
 from torchgat import TorchGATError
-from torchgat.data.datasets import open_dataset
-from torchgat.data.labelled import labelled_graph
+from torchgat.data.datasets import open_dataset, read_dataset
+from torchgat.data.graphs import as_arguments, select_graphs
+from torchgat.data.pyg_graphs import graph_from_pyg
 
 
 @pytest.fixture(autouse=True)
 def download(monkeypatch):
     monkeypatch.setattr(Planetoid, "download", offline := Mock(side_effect=OSError("network is unreachable")))
+    monkeypatch.setattr(TUDataset, "download", offline)
     return offline
 
 
 def test_a_built_in_dataset_needs_no_files(tmp_path):
-    graph = labelled_graph(open_dataset("karateclub", tmp_path / "root"), "KarateClub")
-    assert graph.inputs["x"].shape == (34, 34) and list(graph.masks) == ["train"]
+    graph = read_dataset("karateclub", tmp_path / "root")
+    assert as_arguments(graph)["x"].shape == (34, 34) and list(graph.masks) == ["train"]
     assert not list(tmp_path.iterdir())
 
 
@@ -71,17 +74,73 @@ def small(**changes):
     return Data(**parts | changes)
 
 
+@needs_data
+def test_many_graphs_are_batched_as_pyg_does(tmp_path):
+    shutil.copytree(DATA / "TUDataset/MUTAG/raw", tmp_path / "MUTAG/raw", copy_function=shutil.copyfile)
+    batch = select_graphs(read_dataset("TUDataset/MUTAG", tmp_path), [187, 3, 50])
+    expected = Batch.from_data_list(TUDataset(str(tmp_path), "MUTAG")[[187, 3, 50]])
+    found = as_arguments(batch) | {"y": batch.labels.values}
+    torch.testing.assert_close(found, {key: expected[key] for key in found})
+    assert batch.labels.piece == "context"
+
+
+def test_a_dataset_that_comes_as_three_keeps_its_splits(tmp_path, monkeypatch):
+    class Three(InMemoryDataset):
+        def __init__(self, split="train"):
+            super().__init__()
+            self.data, self.slices = self.collate([small()] * {"train": 2, "val": 1, "test": 1}[split])
+
+    monkeypatch.setattr(torch_geometric.datasets, "Three", Three, raising=False)
+    masks = read_dataset("Three", tmp_path).masks
+    assert [masks[split].nonzero()[:, 0].tolist() for split in masks] == [[0, 1, 2, 3], [4, 5], [6, 7]]
+
+
+@pytest.mark.parametrize(
+    ("y", "piece", "kind", "values"),
+    [
+        ([0.0, torch.nan], "nodes/nodes", "multiclass", [0, -1]),
+        ([[0, 1], [1, 0]], "nodes/nodes", "multiclass", [1, 0]),
+        ([[1, 1], [1, 0]], "nodes/nodes", "multilabel", [[1, 1], [1, 0]]),
+        ([0.5, 1.0], "nodes/nodes", "regression", [[0.5], [1.0]]),
+        ([3], "context", "multiclass", [3]),
+        ([0.5, 1.0, 2.0], "context", "regression", [[0.5, 1.0, 2.0]]),
+    ],
+)
+def test_the_labels_level_and_kind(y, piece, kind, values):
+    labels = graph_from_pyg("Toy", [small(y=torch.tensor(y))] * 2).labels
+    assert (labels.piece, labels.kind, labels.values.tolist()) == (piece, kind, values * 2)
+
+
+def test_heterogeneous_graphs_with_a_bare_node_set():
+    graph = HeteroData()
+    graph["a"].update({"x": torch.ones(2, 3), "y": torch.tensor([0, 1]), "val_mask": torch.tensor([True, False])})
+    graph["b"].num_nodes = 3
+    graph["a", "to", "b"].edge_index, graph["b", "to", "a"].edge_index = (
+        torch.tensor([[1], [2]]),
+        torch.tensor([[2], [0]]),
+    )
+    data = graph_from_pyg("Toy", [graph, graph])
+    assert data.ends["edges/a__to__b"] == ("nodes/a", "nodes/b") and data.tensors["nodes/b/x"].shape == (6, 1)
+    assert [data.tensors[f"edges/a__to__b/#{side}"].tolist() for side in ("source", "target")] == [[1, 3], [2, 5]]
+    assert data.labels.piece == "nodes/a" and data.masks["val"].tolist() == [True, False, True, False]
+    graph["b"].y = torch.tensor([0, 1, 2])
+    with pytest.raises(TorchGATError, match="labels on nodes/a and nodes/b"):
+        graph_from_pyg("Toy", [graph])
+    assert graph_from_pyg("Toy", [graph], "b").labels.values.tolist() == [0, 1, 2]
+
+
 @pytest.mark.parametrize(
     ("graphs", "message"),
     [
-        ([small(), small()], "holds 2 graphs"),
-        ([HeteroData()], "HeteroData"),
-        ([small(x=None)], "has no x"),
-        ([small(y=torch.eye(2))], "one whole-number class"),
-        ([small(y=torch.tensor([0.5, 1.0]))], "one whole-number class"),
-        ([small(x=torch.tensor([[1.0], [torch.nan]]))], "row 1 of x holds NaN"),
+        ([], "holds no graphs"),
+        ([HeteroData()], "has no edge_index"),
+        ([small(), small(x=torch.ones(2, 4))], "same width in every graph"),
+        ([small(edge_index=torch.tensor([[0], [2]])), small()], "#target is 2, but the nodes of its graph are 0 to 1"),
+        ([small(y=torch.tensor([0, 1, 2]))], "neither a row for each node"),
+        ([small(y=torch.tensor([1, -1]))], "-1 marks a row without a label"),
+        ([small(x=torch.tensor([[1.0], [torch.nan]]))], "row 1 of nodes/nodes/x holds NaN"),
     ],
 )
-def test_graphs_that_are_not_for_node_classification(graphs, message):
+def test_graphs_that_cannot_be_used(graphs, message):
     with pytest.raises(TorchGATError, match=f"Toy: .*{message}"):
-        labelled_graph(graphs, "Toy")
+        graph_from_pyg("Toy", graphs)

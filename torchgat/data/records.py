@@ -60,11 +60,11 @@ def read_examples(
         like, label, root = encoding["like"], stored.get("key"), encoding["root"]
     layout = _layout(files, schema, like)
 
-    pieces = [CONTEXT, *layout.node_pieces]
+    pieces = list(dict.fromkeys([CONTEXT, *layout.node_pieces, READOUT]))
     leaves = [label.rpartition("/")[2]] if label else _LABEL_NAMES
     candidates = [f"{piece}/{leaf}" for piece in pieces for leaf in leaves]
     candidates = [key for key in candidates if not label or f"/{key}".endswith(f"/{label}")]
-    id_keys = [f"{piece}/{each}" for piece in pieces for each in _ID_NAMES]
+    id_keys = [f"{piece}/{each}" for piece in (CONTEXT, *layout.node_pieces) for each in _ID_NAMES]
     graphs = _read(name, files, layout, [*layout.features, *candidates, *id_keys])
     key = _label_key(graphs, candidates, label, required=label is not None and not stored)
     if key in layout.features and None in layout.features[key][1]:
@@ -82,6 +82,8 @@ def read_examples(
         data.ids.setdefault(CONTEXT, data.ids[data.root][root_rows(data).numpy()])
     labels = None if key is None else _labels(graphs, data, key, stored.get("kind", kind), stored.get("names"))
     masks = {} if labels is None or "" in groups else _masks(graphs, labels.piece, split_files)
+    if READOUT not in layout.node_pieces:
+        data.tensors.pop(f"{READOUT}/#size", None)
     spec = {each: [dtype, list(shape)] for each, (dtype, shape) in features.items()}
     spec |= {f"{piece}/#size": ["int64", []] for piece in layout.node_pieces}
     spec |= {piece: list(ends) for piece, ends in layout.ends.items()}
@@ -137,8 +139,14 @@ def _schema_like(like: Like) -> GraphSchema:
 
 def _read(name: str, files: list[Path], layout: GraphSchema, keys: list[str]) -> ExampleGraphs:
     structure = [f"{piece}/{part}" for piece in (*layout.node_pieces, *layout.ends) for part in _STRUCTURE]
-    wanted = {record_name(key) for key in (*structure, *keys)}
-    return ExampleGraphs(name, read_example_files(files, wanted.__contains__), layout)
+    wanted = {record_name(key) for key in (*structure, *keys, f"{READOUT}/#size")}
+    examples = read_example_files(files, wanted.__contains__)
+    # A model need not know the _readout set that holds its labels.
+    if READOUT not in layout.node_pieces and any(
+        piece_of(k) == READOUT and record_name(k) in examples.columns for k in keys
+    ):
+        layout = dataclasses.replace(layout, node_pieces=[*layout.node_pieces, READOUT])
+    return ExampleGraphs(name, examples, layout)
 
 
 def _label_key(graphs: ExampleGraphs, candidates: list[str], label: str | None, required: bool) -> str | None:
@@ -183,7 +191,7 @@ def _labels(graphs: ExampleGraphs, data: GraphData, key: str, kind: str | None, 
     values, present = found
     rows = np.arange(len(present))
     if piece == READOUT:
-        if (data.tensors[f"{READOUT}/#size"] != 1).any():
+        if (graphs.sizes[READOUT] != 1).any():
             raise UnsupportedError(f"{data.name}: labels on _readout need exactly one _readout node in each graph")
         piece = CONTEXT
     elif piece == data.root:

@@ -119,6 +119,10 @@ def _read_text(path: Path, key_columns: Sequence[Sequence[str]]) -> tuple[list[s
     head = list(itertools.islice(lines, _HEADER_WITHIN))
     above, separator, names = _find_header(path, head, key_columns)
     last_named = max(number for number, name in enumerate(names, 1) if name.strip())
+    if above > 1 and last_named > 1 and _count_cells(head[above - 2].split(separator)) == _count_cells(names):
+        raise InputError(
+            f"{path}, row {above - 1}: looks like data, but is above the header; move it, or put an empty row between"
+        )
     body = itertools.chain(head[above:], lines)
     if separator == " ":
         body = (f"{line.strip()}\n" for line in body)  # type: ignore[assignment]
@@ -149,6 +153,10 @@ def _read_text(path: Path, key_columns: Sequence[Sequence[str]]) -> tuple[list[s
     return names, [pa.concat_arrays(chunk) for chunk in chunks], np.concatenate(row_numbers)
 
 
+def _count_cells(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
 def _find_header(path: Path, head: list[str], key_columns: Sequence[Sequence[str]]) -> tuple[int, str, list[str]]:
     """The header's line number, separator and names. Of rows that qualify, it is the first with the most names."""
     wanted = [{plain_name(name) for name in choices} for choices in key_columns]
@@ -165,7 +173,7 @@ def _find_header(path: Path, head: list[str], key_columns: Sequence[Sequence[str
             if all(choices & {plain_name(name) for name in names} for choices in wanted):
                 found.append((number, separator, names))
         if found:
-            return max(found, key=lambda header: sum(bool(name.strip()) for name in header[2]))
+            return max(found, key=lambda header: _count_cells(header[2]))
     first = next((line.strip() for line in head if line.strip()), "")
     expected = " and ".join(repr(choices[0]) for choices in key_columns)
     raise InputError(
