@@ -1,5 +1,6 @@
 """What can be shown of the Triton kernels with no GPU. Each check needs a process with its own Triton mode."""
 
+import importlib.metadata
 import importlib.util
 import json
 import os
@@ -39,7 +40,10 @@ def test_the_kernels_compile_for_an_h100_without_atomics_or_spills(tmp_path):
         "merge_softmax",
         "merge_sums",
     }
-    assert [kernel for kernel in kernels if kernel["atomics"] or kernel["spilled_bytes"]] == []
+    assert [kernel for kernel in kernels if kernel["atomics"]] == []
+    # Register allocation belongs to the assembler of one release, the one that CI pins.
+    if importlib.metadata.version("triton").startswith("3.7."):
+        assert [kernel for kernel in kernels if kernel["spilled_bytes"]] == []
 
 
 def test_cpu_tensors_never_load_triton():
