@@ -1,3 +1,4 @@
+import itertools
 import math
 
 import pytest
@@ -78,6 +79,15 @@ def test_an_index_out_of_range_is_named(backend, side, index, limit):
         attention(**arguments)
 
 
+@pytest.mark.parametrize("variant", [EVERYTHING, {"heads": 1, "channels": 1}, {**GATV2, "additive": False}])
+def test_a_small_graph_gets_the_references_numbers_and_errors(variant):
+    arguments = operands(**variant)
+    torch.testing.assert_close(results("", arguments, torch.float64), results("reference", arguments, torch.float64))
+    for side, index in itertools.product(("senders", "receivers"), (-1, 37)):
+        with pytest.raises(InputError, match=rf"\({side}\): index {index} is out"):
+            results("", arguments | {side: arguments[side].index_fill(0, torch.tensor(17), index)})
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -104,6 +114,7 @@ def test_operands_that_do_not_fit_are_named(backend, change, message):
         ("", {"edges": 999}, torch.float32, False),
         ("", {"edges": 1000}, torch.float32, True),
         ("", {"edges": 1000}, torch.bfloat16, True),
+        ("", {"edges": 1000, "heads": 1}, torch.float32, False),
         ("reference", {"edges": 1000}, torch.float32, False),
         ("fused", {"edges": 1}, torch.float32, True),
         ("fused", {}, torch.float64, False),

@@ -5,18 +5,29 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numba
 import numpy as np
 import pytest
 import torch
 from numba.core import caching
+from torch.utils.data import DataLoader
 
-from tests.kernels.cases import EVERYTHING, GATV2, assert_identical, operands, results, with_hubs
+from tests.kernels.cases import (
+    EVERYTHING,
+    GATV2,
+    assert_identical,
+    assert_matches_reference,
+    operands,
+    results,
+    with_hubs,
+)
+from tests.paths import ROOT
 from torchgat.errors import InputError
 from torchgat.functional.attention import attention
 from torchgat.kernels.compiler import compile_cached
-from torchgat.kernels.cpu import threads
+from torchgat.kernels.cpu import launch, threads
 
 
 @pytest.fixture
@@ -40,6 +51,37 @@ def test_any_thread_count_gives_the_same_bits(set_threads, monkeypatch, openmp):
     for count in (2, 5):
         set_threads(count)
         assert_identical(results("fused", arguments), expected)
+
+
+@pytest.mark.parametrize(("deterministic", "sweeps"), [(False, ["both"]), (True, ["receivers", "senders"])])
+def test_two_threads_share_the_heads_unless_bits_must_repeat(set_threads, monkeypatch, deterministic, sweeps):
+    monkeypatch.setattr(torch, "are_deterministic_algorithms_enabled", lambda: deterministic)
+    arguments = operands(4, 16, values=16, edge_key=True, dropout=0.3, edges=6000, receivers=300, senders=200)
+    arguments["receivers"][:1500] = 3
+    set_threads(2)
+    with mock.patch.object(launch, "backward_kernel", wraps=launch.backward_kernel) as kernels:
+        assert_matches_reference(arguments)
+    assert [call.args[1] for call in kernels.call_args_list] == sweeps
+
+
+def test_a_data_loaders_workers_run_the_kernels():
+    graphs = [large_graph(GATV2) for _ in range(2)]
+    expected = [attention(**graph) for graph in graphs]
+    loader = DataLoader(graphs, None, num_workers=1, collate_fn=attend, timeout=120)
+    assert_identical(list(loader), expected)
+
+
+def attend(graph):
+    return attention(**graph)
+
+
+def test_a_cpu_without_vector_extensions():
+    script = """
+from tests.kernels.cases import assert_matches_reference, operands
+assert_matches_reference(operands(3, 5, dropout=0.4))
+"""
+    baseline = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    subprocess.run([sys.executable, "-c", script], check=True, cwd=ROOT, env=os.environ | baseline)
 
 
 def test_calls_from_several_threads():

@@ -3,8 +3,10 @@
 import os
 
 import torch
+from torch import Tensor
 
 from torchgat.errors import InputError
+from torchgat.functional.indices import is_eager
 
 
 def requested_backend() -> str:
@@ -18,3 +20,14 @@ def requested_backend() -> str:
 def is_transformed() -> bool:
     """Whether `torch.func` or forward-mode gradients are at work, for which the kernels have no rules."""
     return torch._C._are_functorch_transforms_active() or torch.autograd.forward_ad._current_level >= 0
+
+
+def is_plain_cpu_float(tensor: Tensor) -> bool:
+    """Whether `tensor` is float32 numbers in CPU memory, with nothing recording or transforming what is done to it."""
+    return (
+        is_eager()
+        and type(tensor) in (Tensor, torch.nn.Parameter)
+        and (tensor.is_cpu and tensor.dtype == torch.float32 and tensor.layout == torch.strided)
+        and not is_transformed()
+        and torch._C._len_torch_dispatch_stack() == 0
+    )

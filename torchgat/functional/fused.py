@@ -1,11 +1,14 @@
 """The fused kernels as torch operators, with their gradients and their shapes for `torch.compile`."""
 
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchgat.functional.reference import reference_attention
+from torchgat.kernels.cpu import variant as cpu_variant
+from torchgat.kernels.cuda import launch as cuda_launch
 from torchgat.kernels.operands import Operands
 
 _ARGUMENTS = (
@@ -25,10 +28,36 @@ _library.define(
 )
 
 
+def has_kernel(operands: Operands) -> bool:
+    """Whether the operands are float32 on one device, which has a kernel for their sizes."""
+    device = operands.query.device
+    for tensor in operands.features.values():
+        if tensor is not None and (tensor.dtype != torch.float32 or tensor.device != device):
+            return False
+    if device.type == "cpu":
+        return cpu_variant.has_kernel(operands) and operands.senders.is_cpu and operands.receivers.is_cpu
+    return device.type == "cuda" and cuda_launch.has_kernel(operands)
+
+
 def fused_attention(operands: Operands, negative_slope: float, dropout: float, seed: Tensor | None) -> Tensor:
     """`reference_attention` for float32 operands, with nothing stored per edge. Checks the indices itself."""
-    pooled, _ = torch.ops.torchgat.attention.default(*operands, negative_slope, dropout, seed)
-    return pooled
+    is_direct = torch.compiler.is_compiling() or not torch.is_grad_enabled()
+    operator = torch.ops.torchgat.attention.default if is_direct else _EagerAttention.apply
+    return operator(*operands, negative_slope, dropout, seed)[0]
+
+
+class _EagerAttention(torch.autograd.Function):
+    """What `register_autograd` builds, less its reading of the schema on every call, which a small graph feels."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor]:
+        results = torch.ops.torchgat.attention.default(*arguments)
+        _save(ctx, arguments, results)
+        return results
+
+    @staticmethod
+    def backward(ctx: Any, *d_results: Any) -> tuple[Tensor | None, ...]:
+        return _gradients(ctx, *d_results)
 
 
 def _split(arguments: tuple[Any, ...]) -> tuple[Operands, float, float, Tensor | None]:
@@ -36,16 +65,20 @@ def _split(arguments: tuple[Any, ...]) -> tuple[Operands, float, float, Tensor |
     return Operands(*arguments[:_OPERAND_COUNT]), negative_slope, dropout, seed
 
 
-def _forward_on_cpu(*arguments: Any) -> tuple[Tensor, Tensor]:
+def _launcher(tensor: Tensor) -> ModuleType:
+    if tensor.is_cuda:
+        return cuda_launch
     from torchgat.kernels.cpu import launch  # Loads numba.
 
-    return launch.forward(*_split(arguments))
+    return launch
 
 
-def _backward_on_cpu(d_pooled: Tensor, pooled: Tensor, softmax: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
-    from torchgat.kernels.cpu import launch
+def _forward(*arguments: Any) -> tuple[Tensor, Tensor]:
+    return _launcher(arguments[0]).forward(*_split(arguments))
 
-    return launch.backward(d_pooled, pooled, softmax, *_split(arguments))
+
+def _backward(d_pooled: Tensor, pooled: Tensor, softmax: Tensor, *arguments: Any) -> tuple[Tensor, ...]:
+    return _launcher(pooled).backward(d_pooled, pooled, softmax, *_split(arguments))
 
 
 def _forward_shapes(*arguments: Any) -> tuple[Tensor, Tensor]:
@@ -61,10 +94,13 @@ def _backward_shapes(d_pooled: Tensor, pooled: Tensor, softmax: Tensor, *argumen
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     operands, ctx.negative_slope, ctx.dropout, seed = _split(inputs)
     ctx.mark_non_differentiable(output[1])
+    ctx.set_materialize_grads(False)
     ctx.save_for_backward(*output, seed, *operands)
 
 
-def _gradients(ctx: Any, d_pooled: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
+def _gradients(ctx: Any, d_pooled: Tensor | None, _: None) -> tuple[Tensor | None, ...]:
+    if d_pooled is None:
+        return (None,) * (_OPERAND_COUNT + 3)
     pooled, softmax, seed, *tensors = ctx.saved_tensors
     operands, options = Operands(*tensors), (ctx.negative_slope, ctx.dropout, seed)
     if torch.is_grad_enabled():  # Backward was asked to build a graph, for a second derivative.
@@ -90,8 +126,9 @@ def _differentiable_gradients(
     return dict(zip(views, results, strict=True))
 
 
-_library.impl("attention", _forward_on_cpu, "CPU")
-_library.impl("attention_backward", _backward_on_cpu, "CPU")
+for _device in ("CPU", "CUDA"):
+    _library.impl("attention", _forward, _device)
+    _library.impl("attention_backward", _backward, _device)
 torch.library.register_fake("torchgat::attention", _forward_shapes, lib=_library)
 torch.library.register_fake("torchgat::attention_backward", _backward_shapes, lib=_library)
 torch.library.register_autograd("torchgat::attention", _gradients, setup_context=_save, lib=_library)

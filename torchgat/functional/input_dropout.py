@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchgat.functional.backend import is_transformed, requested_backend
+from torchgat.functional.backend import is_plain_cpu_float, requested_backend
 from torchgat.functional.dropout import draw_seed, drop_weights
-from torchgat.functional.indices import is_eager
+from torchgat.kernels import allocation
 
 MIN_HASHED_ELEMENTS = 2**15
 MAX_HASHED_ELEMENTS = 2**32
@@ -65,19 +65,13 @@ def project_sparse(x: Tensor, weights: list[Tensor], rate: float, masks: int) ->
 
 @torch.jit.unused
 def _is_hashed(x: Tensor, masks: int) -> bool:
-    return (
-        is_eager()
-        and type(x) in (Tensor, torch.nn.Parameter)
-        and MIN_HASHED_ELEMENTS <= x.numel() * masks <= MAX_HASHED_ELEMENTS
-        and (x.is_cpu and x.dtype == torch.float32 and x.layout == torch.strided)
-        and not is_transformed()
-    )
+    return is_plain_cpu_float(x) and MIN_HASHED_ELEMENTS <= x.numel() * masks <= MAX_HASHED_ELEMENTS
 
 
 def _drop(x: Tensor, rate: float, seed: Tensor) -> Tensor:
     from torchgat.kernels.cpu import features  # Loads numba.
 
-    dropped = x.new_empty(x.shape)
+    dropped = allocation.empty(*x.shape)
     features.drop(x.detach().contiguous().view(-1).numpy(), rate, seed.tolist(), dropped.view(-1).numpy())
     return dropped
 

@@ -1,6 +1,6 @@
 """The tensors of one attention call, and the checks on their shapes."""
 
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from torch import Tensor
 
@@ -33,8 +33,8 @@ class Operands(NamedTuple):
 
     @property
     def output_shape(self) -> tuple[int, int, int]:
-        pooled = self.key if self.value is None else self.value
-        return self.query.size(0), self.query.size(1), pooled.size(2)
+        receivers, heads, _ = self.query.shape
+        return receivers, heads, (self.key if self.value is None else self.value).shape[2]
 
     @property
     def softmax_shape(self) -> tuple[int, int, int]:
@@ -45,30 +45,34 @@ class Operands(NamedTuple):
 def check_operands(operands: Operands) -> None:
     """Refuse operands that do not fit together. Nothing is broadcast. Index values are not looked at."""
     query, key, value, senders, receivers, score_weights, edge_key, edge_value = operands
-    check_shape("query", query, None, None, None)
+    if query.dim() != 3:
+        _refuse_shape("query", query, None, None, None)
     _, heads, channels = query.shape
-    check_shape("key", key, None, heads, channels)
-    check_shape("value", value, key.size(0), heads, None)
-    check_shape("edge_index (senders)", senders, None)
-    edges = senders.size(0)
+    if key.shape[1:] != (heads, channels):
+        _refuse_shape("key", key, None, heads, channels)
+    if value is not None and value.shape[:-1] != (key.size(0), heads):
+        _refuse_shape("value", value, key.size(0), heads, None)
+    if senders.dim() != 1:
+        _refuse_shape("edge_index (senders)", senders, None)
+    (edges,) = senders.shape
     check_shape("edge_index (receivers)", receivers, edges)
     check_shape("score_weights", score_weights, heads, channels)
     check_shape("edge_key", edge_key, edges, heads, channels)
-    if value is not None:
+    if edge_value is not None:
+        if value is None:
+            raise InputError("edge_value: needs a value; with value=None an edge's key is its value")
         check_shape("edge_value", edge_value, edges, heads, value.size(2))
-    elif edge_value is not None:
-        raise InputError("edge_value: needs a value; with value=None an edge's key is its value")
     for name, tensor in operands.features.items():
-        if tensor is not None and not tensor.is_floating_point():
+        if tensor is not None and not tensor.dtype.is_floating_point:
             raise InputError(f"{name}: expected floating point numbers, found {tensor.dtype}")
 
 
-def check_shape(name: str, tensor: Tensor | None, *sizes: int | None) -> None:
-    """A size of None matches any, and an absent tensor passes."""
-    if tensor is None:
-        return
-    if tensor.dim() != len(sizes) or any(
-        size is not None and size != found for size, found in zip(sizes, tensor.shape, strict=True)
-    ):
-        expected = ", ".join("any" if size is None else str(size) for size in sizes)
-        raise InputError(f"{name}: expected shape [{expected}], found {list(tensor.shape)}")
+def check_shape(name: str, tensor: Tensor | None, *sizes: int) -> None:
+    """An absent tensor passes."""
+    if tensor is not None and tensor.shape != sizes:
+        _refuse_shape(name, tensor, *sizes)
+
+
+def _refuse_shape(name: str, tensor: Tensor, *sizes: int | None) -> NoReturn:
+    expected = ", ".join("any" if size is None else str(size) for size in sizes)
+    raise InputError(f"{name}: expected shape [{expected}], found {list(tensor.shape)}")

@@ -10,7 +10,7 @@ from torchgat.errors import InputError
 from torchgat.kernels.compiler import compile_cached
 
 # Kernels prefetch for the edge this far ahead, so the sorted arrays end in as many zeros.
-LOOKAHEAD = 6
+LOOKAHEAD = 8
 
 
 class Endpoint(NamedTuple):

@@ -31,7 +31,9 @@ class Activation(Layer):
         self.alpha = float({"leaky_relu": 0.2, "elu": 1.0}.get(name, 0.0) if alpha is None else alpha)
 
     def forward(self, x: Tensor) -> Tensor:
-        if self.name == "relu":
+        if self.name == "linear":
+            pass
+        elif self.name == "relu":
             x = F.relu(x)
         elif self.name == "relu6":
             x = F.relu6(x)

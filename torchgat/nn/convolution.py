@@ -98,12 +98,14 @@ def present(features: Tensor | None) -> Tensor:
 
 def split_heads(features: Tensor, channels: int) -> Tensor:
     """[N, ..., H * C] -> [N, M * H, C]: each position along the middle axes attends on its own."""
-    rows = features.flatten(1)
+    rows = features if features.dim() == 2 else features.flatten(1)
     return rows.reshape(rows.size(0), rows.size(1) // channels, channels)
 
 
 def merge_heads(pooled: Tensor, like: Tensor, num_heads: int, merge_type: str) -> Tensor:
     """[N, M * H, C] -> [N, ..., H * C] or, as a mean, [N, ..., C], with the middle axes of `like`."""
+    if merge_type == "concat" and like.dim() == 2:
+        return pooled.flatten(1)
     shape = list(like.shape[:-1])
     if merge_type == "concat":
         return pooled.reshape(shape + [num_heads * pooled.size(2)])

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from torchgat.errors import InputError
+from torchgat.functional.projection import linear
 from torchgat.nn.activations import as_activation, leaky_slope
 from torchgat.nn.initializers import Initializer
 from torchgat.nn.layer import Layer, Regularizer, check_dtype, check_width
@@ -36,10 +37,11 @@ class Dense(Layer):
         self.activation = as_activation(activation)
 
     def forward(self, x: Tensor) -> Tensor:
+        weight = self.weight
         check_width(x, self.in_channels, "x")
-        check_dtype(x, self.weight, "x")
+        check_dtype(x, weight, "x")
         if self.in_channels > 0:
-            return self.activation(nn.functional.linear(x, self.weight, self.bias))
+            return self.activation(linear(x, weight, self.bias))
         # Runtimes disagree on a matrix product over nothing.
         y = self.weight.sum(1).expand(list(x.shape[:-1]) + [self.units])
         return self.activation(y if self.bias is None else y + self.bias)

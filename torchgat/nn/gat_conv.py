@@ -6,6 +6,7 @@ from torch import Tensor, nn
 from torchgat.errors import InputError
 from torchgat.functional.attention import attention
 from torchgat.functional.input_dropout import drop_features, is_sparse_input, project_sparse
+from torchgat.functional.projection import head_dots, linear
 from torchgat.nn.activations import as_activation
 from torchgat.nn.convolution import Convolution, merge_heads, split_heads
 from torchgat.nn.layer import check_choice, check_dtype, check_positive, check_rates
@@ -77,11 +78,11 @@ class GATConv(Convolution):
         self.sender_attention = kernel("sender_attention", heads, per_head_channels + 1)
         self.sender_bias = self._add_weight("sender_bias", [num_heads], "zeros")
         self.bias = self._add_weight("bias", heads, "zeros")
-        linear = residual == "linear"
+        projected = residual == "linear"
         self.residual_weight = (
-            kernel("residual_weight", projection, in_channels + per_head_channels) if linear else None
+            kernel("residual_weight", projection, in_channels + per_head_channels) if projected else None
         )
-        self.residual_bias = self._add_weight("residual_bias", heads, "zeros") if linear else None
+        self.residual_bias = self._add_weight("residual_bias", heads, "zeros") if projected else None
         self.activation = as_activation(activation)
 
     def forward(self, x: Tensor, edge_index: Tensor, edge_attr: Tensor | None = None) -> Tensor:
@@ -103,9 +104,8 @@ class GATConv(Convolution):
         return merge_heads(self.activation(pooled), x, self.num_heads, self.heads_merge_type)
 
     def _score_terms(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        query = (values * self.receiver_attention).sum(2) + self.receiver_bias
-        key = (values * self.sender_attention).sum(2) + self.sender_bias
-        return query.unsqueeze(2), key.unsqueeze(2)
+        query, key = head_dots(values, self.receiver_attention, self.sender_attention)
+        return (query + self.receiver_bias).unsqueeze(2), (key + self.sender_bias).unsqueeze(2)
 
     def _project(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
         """Each head's h [N, H, C], and its residual, which sees the same dropped input."""
@@ -113,13 +113,13 @@ class GATConv(Convolution):
             masks = self.num_heads if self.dropout_per_head else 1
             if not torch.jit.is_scripting() and not self.identity_residual and is_sparse_input(x, masks):
                 return self._project_sparse(x, masks)
-            x = drop_features(x.unsqueeze(1).expand(-1, masks, -1), self.input_dropout)
-        else:
-            x = x.unsqueeze(1)
+            x = drop_features(x if masks == 1 else x.unsqueeze(1).expand(-1, masks, -1), self.input_dropout)
         values = self._per_head_product(x, self.weight)
         if self.residual_weight is not None and self.residual_bias is not None:
             return values, self._per_head_product(x, self.residual_weight) + self.residual_bias
-        return values, x if self.identity_residual else None
+        if self.identity_residual:
+            return values, x.unsqueeze(1) if x.dim() == 2 else x
+        return values, None
 
     @torch.jit.unused
     def _project_sparse(self, x: Tensor, masks: int) -> tuple[Tensor, Tensor | None]:
@@ -129,6 +129,6 @@ class GATConv(Convolution):
         return values, None if self.residual_bias is None else residual[0] + self.residual_bias
 
     def _per_head_product(self, x: Tensor, weight: Tensor) -> Tensor:
-        if x.size(1) == 1:
-            return split_heads(nn.functional.linear(x[:, 0], weight), self.per_head_channels)
+        if x.dim() == 2:
+            return split_heads(linear(x, weight), self.per_head_channels)
         return torch.einsum("nhf,hcf->nhc", x, weight.view(self.num_heads, self.per_head_channels, -1))

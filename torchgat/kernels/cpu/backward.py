@@ -1,12 +1,13 @@
 """The backward kernel, which recomputes each edge's weight from the saved peak and normaliser.
 
-It runs twice, so that every gradient row has one writer and no thread needs a buffer of its own:
-over edges sorted by receiver for the gradients of the query, the score weights and the edge terms,
-then over edges sorted by sender for those of the key and the value.
+Every gradient row has one writer, so no thread needs a buffer of its own. There are two ways to that end.
+Threads that share out the graph make two sweeps: over edges sorted by receiver for the gradients of the query,
+the score weights and the edge terms, then sorted by sender for those of the key and the value.
+Threads that share out the groups of heads make only the first, and add to the senders' rows as they go.
 """
 
 import functools
-from typing import Any
+from typing import Any, Literal
 
 from torchgat.kernels.cpu.dropout import kept_scale
 from torchgat.kernels.cpu.frame import compile_kernel
@@ -16,26 +17,30 @@ from torchgat.kernels.cpu.variant import Variant
 from torchgat.kernels.cpu.vector import exp, fma, full, head_dot, spread, where_positive
 from torchgat.kernels.sorting import LOOKAHEAD
 
+Sweep = Literal["receivers", "senders", "both"]
+
 
 @functools.cache
-def backward_kernel(variant: Variant, by_sender: bool) -> Any:
-    """The pass by receiver also writes `mean_d_weight` for the other, and `d_score_weights` per task."""
+def backward_kernel(variant: Variant, sweep: Sweep) -> Any:
+    """`d_score_weights` has a row per task. "receivers" writes `mean_d_weight` for "senders"; "both" needs zeros."""
     H, C, V, ADDITIVE, HAS_VALUE, HAS_EDGE_KEY, HAS_EDGE_VALUE, HAS_DROPOUT = variant
     KEY_LANES, VALUE_LANES = H * C, H * V
-    BY_SENDER, NEEDS_POSITIONS = by_sender, variant.needs_positions
-    WRITES_D_SCORE_WEIGHTS = ADDITIVE and not by_sender
+    BY_SENDER, ONE_SWEEP, WRITES_MEAN = sweep == "senders", sweep == "both", sweep == "receivers"
+    WRITES_SENDERS, WRITES_RECEIVERS = sweep != "receivers", sweep != "senders"
+    WRITES_D_SCORE_WEIGHTS, NEEDS_POSITIONS = ADDITIVE and WRITES_RECEIVERS, variant.needs_positions
 
     def backward(f: Any) -> None:
         groups, neighbors, positions = f.groups, f.neighbors, f.positions
         prefetch(stack_floats(1), 0, 1)  # Makes LLVM align the stack, so no spill straddles a cache line.
         while True:
-            task = claim_next(f.next_task)
-            if task >= f.task_count:
+            claimed = claim_next(f.next_task)
+            if claimed >= (groups if ONE_SWEEP else f.task_count):
                 break
-            cell = task * COLUMNS
-            first_edge, end_edge = int64_at(f.tasks, cell + FIRST_EDGE), int64_at(f.tasks, cell + END_EDGE)
-            shift = int64_at(f.tasks, cell + SHIFT)
-            for group in range(groups):
+            for step in range(f.task_count if ONE_SWEEP else groups):
+                task, group = (step, claimed) if ONE_SWEEP else (claimed, step)
+                cell = task * COLUMNS
+                first_edge, end_edge = int64_at(f.tasks, cell + FIRST_EDGE), int64_at(f.tasks, cell + END_EDGE)
+                shift = int64_at(f.tasks, cell + SHIFT)
                 if ADDITIVE:
                     slope = full(f.negative_slope, KEY_LANES)
                     above_zero = load(f.score_weights, group, KEY_LANES)
@@ -52,7 +57,7 @@ def backward_kernel(variant: Variant, by_sender: bool) -> Any:
                         mean_d_weight = head_dot(
                             load(f.d_pooled, here, VALUE_LANES), load(f.pooled, here, VALUE_LANES), H
                         )
-                        if begin == int64_at(f.starts, row):  # Only the first piece of a hub.
+                        if WRITES_MEAN and begin == int64_at(f.starts, row):  # Only the first piece of a hub.
                             store(f.mean_d_weight, here, mean_d_weight)
 
                     for edge in range(begin, end):
@@ -107,13 +112,23 @@ def backward_kernel(variant: Variant, by_sender: bool) -> Any:
                         d_score = spread(weight * (d_weight - mean_d_weight), C)
                         share = spread(kept_weight, V)
 
-                        if BY_SENDER:
+                        if ONE_SWEEP:
+                            prefetch(f.d_key, upcoming, KEY_LANES)
+                            d_key = load(f.d_key, sender, KEY_LANES)
+                            if HAS_VALUE:
+                                prefetch(f.d_value, upcoming, VALUE_LANES)
+                                d_value = load(f.d_value, sender, VALUE_LANES)
+                        if WRITES_SENDERS:
                             d_key = fma(d_score, score_per_key, d_key)
                             if HAS_VALUE:
                                 d_value = fma(share, d_pooled, d_value)
                             else:
                                 d_key = fma(share, d_pooled, d_key)
-                        else:
+                        if ONE_SWEEP:
+                            store(f.d_key, sender, d_key)
+                            if HAS_VALUE:
+                                store(f.d_value, sender, d_value)
+                        if WRITES_RECEIVERS:
                             d_query = fma(d_score, score_per_query, d_query)
                             if ADDITIVE:
                                 activated = where_positive(joint, joint, joint * slope)
@@ -136,4 +151,4 @@ def backward_kernel(variant: Variant, by_sender: bool) -> Any:
                 if WRITES_D_SCORE_WEIGHTS:
                     store(f.d_score_weights, task * groups + group, d_score_weights)
 
-    return compile_kernel(backward, f"{variant.label}_{'sender' if by_sender else 'receiver'}")
+    return compile_kernel(backward, f"{variant.label}_{sweep}")

@@ -28,15 +28,15 @@ class Frame(ctypes.Structure):
         (name, ctypes.c_float) for name in _FLOATS
     ]
 
-    def __init__(self, **fields: Tensor | np.ndarray | float | None) -> None:
+    def __init__(self, **fields: Tensor | np.ndarray | float) -> None:
         self.owners = fields
         for name, field in fields.items():
-            if isinstance(field, Tensor):
-                setattr(self, name, field.data_ptr())
-            elif isinstance(field, np.ndarray):
+            if isinstance(field, np.ndarray):
                 setattr(self, name, field.ctypes.data)
-            elif field is not None:
+            elif isinstance(field, (int, float)):
                 setattr(self, name, field)
+            else:
+                setattr(self, name, field.data_ptr())
 
 
 def compile_kernel(function: Any, label: str) -> Any:

@@ -8,10 +8,12 @@ import torch
 from torch import Tensor
 
 from torchgat.errors import InputError
-from torchgat.kernels.cpu.backward import backward_kernel
+from torchgat.kernels.allocation import empty
+from torchgat.kernels.cpu.backward import Sweep, backward_kernel
 from torchgat.kernels.cpu.dropout import dropout_fields
 from torchgat.kernels.cpu.forward import forward_kernel
 from torchgat.kernels.cpu.frame import Frame
+from torchgat.kernels.cpu.sweeps import one_sweep_variant
 from torchgat.kernels.cpu.tasks import Tasks, plan_tasks
 from torchgat.kernels.cpu.threads import run_on_threads
 from torchgat.kernels.cpu.variant import Variant, has_kernel
@@ -33,7 +35,9 @@ def forward(operands: Operands, negative_slope: float, dropout: float, seed: Ten
     if len(tasks.piece_rows):
         with np.errstate(all="ignore"):
             tasks.merge_softmax(pooled.numpy(), softmax.numpy())
-    return pooled.resize_(operands.output_shape), softmax.resize_(operands.softmax_shape)
+        pooled.resize_(operands.output_shape)
+        softmax.resize_(operands.softmax_shape)
+    return pooled, softmax
 
 
 def backward(
@@ -54,35 +58,46 @@ def backward(
     ):
         check_shape(name, tensor, *shape)
         fields[name] = _dense(name, tensor)
-    fields["mean_d_weight"] = _empty(*operands.query.shape[:2])
-    gradients = _receiver_pass(operands, variant, fields) | _sender_pass(operands, variant, fields)
-    return tuple(gradients.get(f"d_{name}", _empty(0)) for name in operands.features)
-
-
-def _receiver_pass(operands: Operands, variant: Variant, fields: dict[str, Any]) -> dict[str, Tensor]:
     edges, tasks = _schedule(operands, variant, by_sender=False)
+    shared = one_sweep_variant(variant, operands.query.size(1), operands.senders.long().numpy(), _threads(tasks))
+    if shared is None:
+        fields["mean_d_weight"] = empty(*operands.query.shape[:2])
+        gradients = _sweep_receivers(operands, variant, "receivers", edges, tasks, fields)
+        del edges
+        gradients |= _sweep_senders(operands, variant, fields)
+    else:
+        senders = {"d_key": operands.key, "d_value": operands.value}
+        gradients = {name: empty(*tensor.shape).zero_() for name, tensor in senders.items() if tensor is not None}
+        fields["groups"] = operands.query.size(1) // shared.group_heads
+        gradients |= _sweep_receivers(operands, shared, "both", edges, tasks, fields | gradients)
+    return tuple(gradients[key] if (key := f"d_{name}") in gradients else empty(0) for name in operands.features)
+
+
+def _sweep_receivers(
+    operands: Operands, variant: Variant, sweep: Sweep, edges: SortedEdges, tasks: Tasks, fields: dict[str, Any]
+) -> dict[str, Tensor]:
     gradients = {"d_query": _with_spare_rows(operands.query.shape, tasks)}
     if operands.score_weights is not None:
-        gradients["d_score_weights"] = _empty(len(tasks.table), *operands.score_weights.shape)
+        gradients["d_score_weights"] = empty(len(tasks.table), *operands.score_weights.shape)
     for name, edge_term in (("d_edge_key", operands.edge_key), ("d_edge_value", operands.edge_value)):
         if edge_term is not None:
-            gradients[name] = _empty(*edge_term.shape)
-    _run(backward_kernel(variant, False), edges, tasks, **fields, **gradients)
+            gradients[name] = empty(*edge_term.shape)
+    _run(backward_kernel(variant, sweep), edges, tasks, **fields, **gradients)
     _merge_spare_rows(gradients["d_query"], tasks)
     if operands.score_weights is not None:
         # In NumPy, because the order of torch's sum depends on the number of threads.
         with np.errstate(all="ignore"):
-            total = gradients["d_score_weights"].numpy().sum(0, dtype=np.float64)
-        gradients["d_score_weights"] = torch.from_numpy(total).float()
+            total = np.add.reduce(gradients["d_score_weights"].numpy(), 0, np.float64).astype(np.float32)
+        gradients["d_score_weights"] = torch.from_numpy(total)
     return gradients
 
 
-def _sender_pass(operands: Operands, variant: Variant, fields: dict[str, Any]) -> dict[str, Tensor]:
+def _sweep_senders(operands: Operands, variant: Variant, fields: dict[str, Any]) -> dict[str, Tensor]:
     edges, tasks = _schedule(operands, variant, by_sender=True)
     gradients = {"d_key": _with_spare_rows(operands.key.shape, tasks)}
     if operands.value is not None:
         gradients["d_value"] = _with_spare_rows(operands.value.shape, tasks)
-    _run(backward_kernel(variant, True), edges, tasks, **fields, **gradients)
+    _run(backward_kernel(variant, "senders"), edges, tasks, **fields, **gradients)
     for gradient in gradients.values():
         _merge_spare_rows(gradient, tasks)
     return gradients
@@ -110,7 +125,7 @@ def _prepare(
 def _dense(name: str, tensor: Tensor) -> Tensor:
     if tensor.dtype != torch.float32 or not tensor.is_cpu:
         raise InputError(f"{name}: expected float32 on the CPU, found {tensor.dtype} on {tensor.device}")
-    return tensor.contiguous()
+    return tensor if tensor.is_contiguous() else empty(*tensor.shape).copy_(tensor.detach())
 
 
 def _schedule(operands: Operands, variant: Variant, by_sender: bool) -> tuple[SortedEdges, Tasks]:
@@ -130,17 +145,16 @@ def _endpoint(name: str, indices: Tensor, nodes: Tensor) -> Endpoint:
 def _run(kernel: Any, edges: SortedEdges, tasks: Tasks, **fields: Any) -> None:
     count = len(tasks.table)
     frame = Frame(**fields, **edges._asdict(), tasks=tasks.table, task_count=count, next_task=np.zeros(1, np.int64))
-    # All threads or one: OpenMP ends and restarts its workers whenever a region asks for another number.
-    threads = torch.get_num_threads() if count >= MIN_PARALLEL_TASKS else 1
-    run_on_threads(_KernelFunction(kernel.address), ctypes.byref(frame), threads)
+    run_on_threads(_KernelFunction(kernel.address), ctypes.byref(frame), _threads(tasks))
 
 
-def _empty(*shape: int) -> Tensor:
-    return torch.empty(shape, dtype=torch.float32, device="cpu")
+def _threads(tasks: Tasks) -> int:
+    # All or one: OpenMP ends and restarts its workers whenever a region asks for another number.
+    return torch.get_num_threads() if len(tasks.table) >= MIN_PARALLEL_TASKS else 1
 
 
 def _with_spare_rows(shape: tuple[int, ...], tasks: Tasks) -> Tensor:
-    return _empty(shape[0] + len(tasks.piece_rows), *shape[1:])
+    return empty(shape[0] + len(tasks.piece_rows), *shape[1:])
 
 
 def _merge_spare_rows(gradient: Tensor, tasks: Tasks) -> None:

@@ -45,11 +45,12 @@ def plan_tasks(starts: np.ndarray) -> Tasks:
     # A hub makes under three tasks per TASK_SIZE edges, counting the short one that ends before it.
     most = 3 * (int(starts[-1]) + len(starts)) // TASK_SIZE + 2
     table = np.empty((most, COLUMNS), np.int64)
-    table = table[: _compiled_cut()(starts, table)]
-    return Tasks(table, table[table[:, SHIFT] > 0, FIRST_ROW])
+    piece_rows = np.empty(most, np.int64)
+    count, pieces = _compiled_cut()(starts, table, piece_rows)
+    return Tasks(table[:count], piece_rows[:pieces])
 
 
-def _cut(starts: np.ndarray, table: np.ndarray) -> int:
+def _cut(starts: np.ndarray, table: np.ndarray, piece_rows: np.ndarray) -> tuple[int, int]:
     rows = len(starts) - 1
     count, first, spare = 0, 0, rows
 
@@ -67,11 +68,12 @@ def _cut(starts: np.ndarray, table: np.ndarray) -> int:
         if is_hub:
             for edge in range(starts[row], starts[row + 1], TASK_SIZE):
                 write(count, row, row + 1, edge, min(edge + TASK_SIZE, starts[row + 1]), spare - row)
+                piece_rows[spare - rows] = row
                 count, spare = count + 1, spare + 1
             first = row + 1
-    return count
+    return count, spare - rows
 
 
 @functools.cache
 def _compiled_cut() -> Any:
-    return compile_cached(numba.njit, "int64(int64[::1], int64[:, ::1])", _cut)
+    return compile_cached(numba.njit, "UniTuple(int64, 2)(int64[::1], int64[:, ::1], int64[::1])", _cut)

@@ -1,0 +1,60 @@
+"""The dense products around attention, arranged for large graphs on the CPU. Captured graphs get the plain form."""
+
+import torch
+from torch import Tensor
+
+from torchgat.functional.backend import is_plain_cpu_float
+from torchgat.functional.indices import is_eager
+from torchgat.kernels import allocation
+
+MIN_BLOCK_PRODUCT_ELEMENTS = 2**14
+MAX_BLOCK_PRODUCT_HEADS = 16
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`torch.nn.functional.linear`, with a large result in huge pages."""
+    if not torch.jit.is_scripting() and _has_large_result(x, weight, bias):
+        return _linear_in_huge_pages(x, weight, bias)
+    return torch.nn.functional.linear(x, weight, bias)
+
+
+def head_dots(values: Tensor, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+    """values [N, H, C] times each of two weights [H, C], summed over C -> two of [N, H]."""
+    if not torch.jit.is_scripting() and _suits_block_product(values, first, second):
+        # One product with a block-diagonal matrix, in place of six passes over `values` forward and backward.
+        heads = values.size(1)
+        blocks = torch.eye(heads, dtype=values.dtype, device=values.device).unsqueeze(2)
+        dots = linear(values.flatten(1), torch.cat([blocks * first, blocks * second]).flatten(1))
+        return dots[:, :heads], dots[:, heads:]
+    return (values * first).sum(2), (values * second).sum(2)
+
+
+@torch.jit.unused
+def _has_large_result(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    return (
+        is_eager()
+        and x.shape[0] * weight.shape[0] * x.itemsize >= allocation.MIN_ADVISED_BYTES
+        and x.dim() == 2
+        and is_plain_cpu_float(x)
+        and is_plain_cpu_float(weight)
+        and (bias is None or is_plain_cpu_float(bias))
+        and not torch.is_autocast_enabled("cpu")
+    )
+
+
+@torch.jit.unused
+def _linear_in_huge_pages(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    result = allocation.empty(x.size(0), weight.size(0))
+    return result.addmm_(x, weight.t(), beta=0) if bias is None else result.copy_(bias).addmm_(x, weight.t())
+
+
+@torch.jit.unused
+def _suits_block_product(values: Tensor, first: Tensor, second: Tensor) -> bool:
+    return (
+        is_eager()
+        and values.numel() >= MIN_BLOCK_PRODUCT_ELEMENTS
+        and is_plain_cpu_float(values)
+        and values.size(1) <= MAX_BLOCK_PRODUCT_HEADS
+        and first.dtype == second.dtype == values.dtype
+        and not torch.is_autocast_enabled("cpu")
+    )
