@@ -160,6 +160,7 @@ def test_a_wrong_example_is_named(tmp_path, changes, message):
         ({"paths": {"train": SHARDS, "test": FIRST}}, "named twice"),
         ({"schema": FIRST}, "not a graph schema"),
         ({"label": "colour"}, "no label 'colour'.*nodes/paper/topic"),
+        ({"label": ["topic", "year"]}, "expected one name"),
         ({"label": "words"}, "is ragged"),
         ({"root": "venue"}, "no node set 'venue'"),
         ({"like": LIKE}, "has no .*but has"),

@@ -85,6 +85,16 @@ def test_parquet_gzip_and_an_edge_list_with_spaces(tmp_path, write):
             read_tables(cut, edges)
 
 
+def test_parquet_lists_as_labels(tmp_path, write):
+    path, edges = tmp_path / "n.parquet", write("e.csv", "source,target\n1,2\n")
+    pq.write_table(pa.table({"id": [1.0, 2.0], "label": [None, [1, 1]]}), path)
+    labels = read_tables(path, edges).labels
+    assert labels.values.tolist() == [[0, 0], [1, 1]] and labels.known.tolist() == [False, True]
+    pq.write_table(pa.table({"id": [1, 2], "label": [[], [1, 1]]}), path)
+    with pytest.raises(TorchGATError, match="row 1, column 'label': expected 2 numbers, found 0"):
+        read_tables(path, edges)
+
+
 def test_the_encoding_is_applied_again_by_name(read):
     trained = read(NODES.replace("id,", "user,"), columns={"id": "user"}, undirected=True)
     encoding = json.loads(json.dumps(trained.encoding))

@@ -3,7 +3,7 @@
 import math
 import re
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -24,6 +24,15 @@ _MOST_CLASSES = 1 << 20
 def check_kind(kind: str | None) -> None:
     if kind not in (None, *KINDS):
         raise InputError(f"kind: expected one of {', '.join(KINDS)}, found {kind!r}")
+
+
+def one_label(label: str | Sequence[str] | None) -> str | None:
+    """Only tables take several names."""
+    if label is None or isinstance(label, str):
+        return label
+    if len(label) != 1:
+        raise InputError(f"label: expected one name, whose array may have several columns, found {label}")
+    return label[0]
 
 
 def stored_label(encoding: Mapping[str, Any] | None, reader: str, name: str) -> dict[str, Any]:

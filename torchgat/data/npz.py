@@ -15,7 +15,7 @@ from torch import Tensor
 from torchgat.data.array_graphs import graph_from_arrays
 from torchgat.data.checks import check_finite
 from torchgat.data.graphs import CONTEXT, GraphData, piece_of
-from torchgat.data.labels import label_entry, make_labels, stored_label
+from torchgat.data.labels import label_entry, make_labels, one_label, stored_label
 from torchgat.errors import FileError, InputError
 
 _INDEX_KEYS = ("edge_index", "batch", "#source", "#target", "#size")
@@ -41,7 +41,7 @@ def read_npz(
 ) -> GraphData:
     """The graph with its labels and splits, which may also be in a labels.npz beside it."""
     path, stored = Path(path), stored_label(encoding, "npz", str(path))
-    label = stored.get("key", label)
+    label = stored.get("key", one_label(label))
     ends = (encoding or {}).get("ends") or ends
     arrays = read_arrays(path)
     key = _label_key(path, arrays, label)

@@ -11,7 +11,7 @@ from torch_geometric.data import Data, HeteroData
 from torchgat.data.checks import check_finite, check_structure
 from torchgat.data.features import joined_features
 from torchgat.data.graphs import CONTEXT, EDGES, NODES, GraphData
-from torchgat.data.labels import label_entry, make_labels, stored_label
+from torchgat.data.labels import label_entry, make_labels, one_label, stored_label
 from torchgat.data.splits import SPLITS
 from torchgat.errors import InputError, UnsupportedError
 
@@ -54,7 +54,7 @@ def graph_from_pyg(
 
     stored = stored_label(encoding, "dataset", name)
     stores[CONTEXT] = [graph._global_store if isinstance(graph, HeteroData) else graph for graph in graphs]
-    piece_of_labels = _labelled_piece(data, stores, stored.get("key", label), required=not stored)
+    piece_of_labels = _labelled_piece(data, stores, stored.get("key", one_label(label)), required=not stored)
     labels, masks = None, {}
     if piece_of_labels is not None:
         holders = stores[piece_of_labels]

@@ -13,7 +13,7 @@ from torch import Tensor
 from torchgat.data.checks import first_non_finite_row
 from torchgat.data.example_graphs import ExampleGraphs, is_tensor, record_name
 from torchgat.data.graphs import CONTEXT, READOUT, READOUT_SEED, GraphData, Labels, piece_of, root_rows
-from torchgat.data.labels import label_entry, make_labels, stored_label
+from torchgat.data.labels import label_entry, make_labels, one_label, stored_label
 from torchgat.data.splits import SPLITS
 from torchgat.errors import FileError, InputError, UnsupportedError
 from torchgat.tfio.examples import read_example_files
@@ -55,7 +55,7 @@ def read_examples(
     name = ", ".join(map(_title, groups.values()))
     split_files = {split: _files(group) for split, group in groups.items()}
     files = _distinct([file for group in split_files.values() for file in group])
-    stored = stored_label(encoding, "records", name)
+    label, stored = one_label(label), stored_label(encoding, "records", name)
     if encoding and encoding.get("reader") == "records":
         like, label, root = encoding["like"], stored.get("key"), encoding["root"]
     layout = _layout(files, schema, like)

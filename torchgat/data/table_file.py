@@ -1,5 +1,6 @@
 """One CSV, TSV or Parquet file as named columns that know where each cell came from."""
 
+import array
 import csv
 import io
 import itertools
@@ -18,7 +19,7 @@ from torchgat.tfio.files import open_file, read_file
 
 _SEPARATORS = (",", "\t", ";", "|", " ")
 _HEADER_WITHIN = 100  # lines
-_CHUNK_ROWS = 1 << 14
+_CHUNK_CELLS = 1 << 18
 
 
 def plain_name(name: str) -> str:
@@ -128,29 +129,34 @@ def _read_text(path: Path, key_columns: Sequence[Sequence[str]]) -> tuple[list[s
         body = (f"{line.strip()}\n" for line in body)  # type: ignore[assignment]
     reader = csv.reader(body, delimiter=separator, skipinitialspace=True, strict=True)
 
-    def rows() -> Iterator[tuple[int, list[str]]]:
-        line = above + 1
-        try:
-            for cells in reader:
-                if "".join(cells).strip():
-                    if len(cells) < last_named or "".join(cells[len(names) :]).strip():
+    width, line, row_numbers = len(names), above + 1, array.array("q")
+    chunks: list[list[pa.Array]] = [[] for _ in names]
+    pending: list[str] = []  # Flat, because a list kept for each row would keep the garbage collector busy.
+
+    def flush() -> None:
+        for column, chunk in enumerate(chunks):
+            chunk.append(pa.array(pending[column::width], pa.large_string()))
+        pending.clear()
+
+    try:
+        for cells in reader:
+            if "".join(cells).strip():
+                if len(cells) != width:
+                    if len(cells) < last_named or "".join(cells[width:]).strip():
                         raise InputError(
-                            f"{path}, row {line}: has {len(cells)} cells, but the header has {len(names)}. "
+                            f"{path}, row {line}: has {len(cells)} cells, but the header has {width}. "
                             f"Give each row every column, and quote a cell that holds {separator!r}"
                         )
-                    yield line, cells if len(cells) == len(names) else (cells + [""] * len(names))[: len(names)]
-                line = above + reader.line_num + 1
-        except csv.Error as error:
-            raise InputError(f"{path}, row {line}: a quote is misplaced or never closed ({error})") from None
-
-    chunks: list[list[pa.Array]] = [[pa.array([], pa.large_string())] for _ in names]
-    row_numbers, remaining = [np.empty(0, np.int64)], rows()
-    while batch := list(itertools.islice(remaining, _CHUNK_ROWS)):
-        numbers, cells = zip(*batch, strict=True)
-        row_numbers.append(np.array(numbers))
-        for chunk, column in zip(chunks, zip(*cells, strict=True), strict=True):
-            chunk.append(pa.array(column, pa.large_string()))
-    return names, [pa.concat_arrays(chunk) for chunk in chunks], np.concatenate(row_numbers)
+                    cells = (cells + [""] * width)[:width]
+                row_numbers.append(line)
+                pending.extend(cells)
+                if len(pending) >= _CHUNK_CELLS:
+                    flush()
+            line = above + reader.line_num + 1
+    except csv.Error as error:
+        raise InputError(f"{path}, row {line}: a quote is misplaced or never closed ({error})") from None
+    flush()
+    return names, [pa.concat_arrays(chunk) for chunk in chunks], np.asarray(row_numbers)
 
 
 def _count_cells(cells: list[str]) -> int:

@@ -125,6 +125,7 @@ def _ends(edges: TableSet, node_pieces: list[str]) -> tuple[str, str]:
 
 def _both_ways(source: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The edges, then the reverse of each whose reverse is not there, and the row that each comes from."""
-    lone = np.flatnonzero(~np.isin(target << 32 | source, source << 32 | target))
+    paired = pc.is_in(pa.array(target << 32 | source), pa.array(source << 32 | target))
+    lone = np.flatnonzero(~paired.to_numpy(zero_copy_only=False))
     rows = np.concatenate([np.arange(len(source)), lone])
     return np.concatenate([source, target[lone]]), np.concatenate([target, source[lone]]), rows

@@ -21,6 +21,10 @@ def _matches(text: pa.Array, pattern: str) -> pa.Array:
     return pc.match_substring_regex(text, pattern, ignore_case=True)
 
 
+def _floats(cells: pa.Array) -> np.ndarray:
+    return cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
 def _is_typed(cells: pa.Array) -> bool:
     kind = cells.type.value_type if is_list(cells) else cells.type
     return any(
@@ -70,14 +74,15 @@ class NumberReader:
         cells = self.table.columns[column]
         if not _is_typed(cells):
             return self._parse(column)[:, None]
-        width = 1
-        if is_list(cells) and len(cells):
-            lengths = pc.list_value_length(cells).fill_null(0)
-            width = pc.max(lengths).as_py()
-            if (row := first_true(pc.not_equal(lengths, width))) is not None:
-                raise InputError(f"{self.table.place(row, column)}: expected {width} numbers, found {lengths[row]}")
-        values = cells.flatten() if is_list(cells) else cells
-        return values.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False).reshape(len(cells), width)
+        if not is_list(cells):
+            return _floats(cells)[:, None]
+        lengths = pc.list_value_length(cells)
+        width = pc.max(lengths).as_py() or 1
+        if (row := first_true(pc.not_equal(lengths, width))) is not None:
+            raise InputError(f"{self.table.place(row, column)}: expected {width} numbers, found {lengths[row]}")
+        values = np.full((len(cells), width), np.nan)
+        values[cells.is_valid().to_numpy(zero_copy_only=False)] = _floats(cells.flatten()).reshape(-1, width)
+        return values
 
     def _parse(self, column: str) -> np.ndarray:
         written = self.table.text(column)
@@ -98,4 +103,4 @@ class NumberReader:
                 advice = f"Its {group!r} could mark decimals or thousands; set decimal to '.' or ','"
             found = written[row].as_py()
             raise InputError(f"{self.table.place(row, column)}: expected a number, found {found!r}. {advice}")
-        return pc.utf8_ltrim(text, "+").cast(pa.float64()).to_numpy(zero_copy_only=False)
+        return _floats(pc.utf8_ltrim(text, "+"))
