@@ -1,4 +1,3 @@
-import csv
 import os
 import shutil
 import subprocess
@@ -11,6 +10,7 @@ import yaml
 
 import torchgat
 from tests.paths import DATA, ROOT, needs_data
+from tests.train.runs import table, weights
 from torchgat import TorchGATError
 from torchgat.cli.training import run
 from torchgat.nn import GAT
@@ -18,12 +18,6 @@ from torchgat.train.datamodule import GraphDataModule
 
 FIT = "fit --config cora --data.dataset KarateClub --trainer.default_root_dir run --trainer.max_epochs 6"
 BEST, LAST = "run/version_0/best.ckpt", "run/version_0/last.ckpt"
-
-
-@pytest.fixture(autouse=True)
-def _in_scratch_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(os, "environ", os.environ.copy())  # Lightning leaves its seed there.
 
 
 @pytest.fixture(scope="module")
@@ -41,15 +35,6 @@ def trained(finished_run, _in_scratch_folder):
     shutil.copytree(finished_run, "run")
 
 
-def table(path):
-    with Path(path).open() as file:
-        return list(csv.DictReader(file))
-
-
-def weights(path):
-    return torchgat.load(path).state_dict()
-
-
 def printed(capsys, command):
     capsys.readouterr()
     run(command.split())
@@ -59,7 +44,8 @@ def printed(capsys, command):
 
 def test_a_second_run_leaves_the_first_alone_and_its_config_repeats_it(trained):
     before = {path: path.read_bytes() for path in Path("run/version_0").iterdir()}
-    assert sorted(path.name for path in before) == ["best.ckpt", "config.yaml", "last.ckpt", "metrics.csv"]
+    names = ["best.ckpt", "config.yaml", "curves.png", "events", "last.ckpt", "metrics.csv"]
+    assert sorted(path.name.partition(".out.tfevents.")[0] for path in before) == names
     run(["fit", "--config", "run/version_0/config.yaml"])
     assert before == {path: path.read_bytes() for path in Path("run/version_0").iterdir()}
     torch.testing.assert_close(weights("run/version_1/best.ckpt"), weights(BEST), rtol=0, atol=0)
@@ -144,6 +130,17 @@ def test_later_configs_and_flags_override_a_packaged_one(flags, capsys):
         (f"{FIT} --model.dropout 1.5", "dropout: expected a rate"),
         (f"{FIT} --checkpoint.monitor luck", "checkpoint.monitor: expected one of"),
         (f"{FIT} --trainer.accelerator abacus", "trainer: .*abacus"),
+        (f"{FIT} --checkpoint.monitor val_mae", "checkpoint.monitor: expected one of"),
+        (f"{FIT} --trainer.check_val_every_n_epoch 0", "check_val_every_n_epoch: expected a whole number from 1"),
+        (f"{FIT} --data.npz g.npz", "data.dataset and data.npz: both are set"),
+        (f"{FIT} --data.schema s.pbtxt", "data.schema: goes with data.records"),
+        (f"{FIT} --data.batch_size 0", "data.batch_size: expected"),
+        (f"{FIT} --data.folds 2", "data.folds: expected 3 to 34"),
+        (f"{FIT} --model.new_head true", "new_head: needs model.init_from"),
+        (f"{FIT} --model.class_weights {{9:2}}", "class_weights"),
+        (f"{FIT} --model.init_from {BEST} --model.freeze body", "nothing in .* matches 'body'; it has layers.0.conv"),
+        (f"{FIT} --model.init_from {BEST} --model.freeze *", "has no trainable weights"),
+        (f"test --data.dataset KarateClub --model.init_from {BEST} --model.new_head true", "new_head: is for fit"),
         (f"{FIT} --trainer.limit_val_batches 0", "val_loss needs validation"),
         (f"{FIT} --trainer.default_root_dir cut.ckpt", "cut.ckpt: cannot hold the run's files"),
         (f"{FIT} --model.init_from narrow.safetensors", "narrow.safetensors does not fit KarateClub"),
@@ -170,12 +167,12 @@ def test_bad_input_is_one_error_and_no_output(trained, command, message):
 def test_the_launcher_prints_only_what_matters():
     result = subprocess.run([sys.executable, ROOT / "scripts/lightning", *FIT.split()], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    assert [line.split()[0] for line in result.stdout.splitlines()] == ["Best", "Wrote", "Wrote"]
+    assert [line.split()[0] for line in result.stdout.splitlines()] == ["Best", "Wrote", "Wrote", "Wrote"]
     assert {line.split()[0] for line in result.stderr.splitlines()} == {"KarateClub", "Epoch"}
 
 
 @needs_data
 def test_the_cora_config_learns(capsys):
     shutil.copytree(DATA / "Planetoid/Cora/raw", "planetoid/Cora/raw", copy_function=shutil.copyfile)
-    run(f"{FIT} --data.dataset Cora --data.root planetoid --trainer.max_epochs 25".split())
+    run(f"{FIT} --data.dataset Cora --data.root planetoid --trainer.max_epochs 60".split())
     assert printed(capsys, f"test --ckpt_path {BEST}")["test_accuracy"] > 0.75

@@ -42,7 +42,7 @@ def test_a_model_in_eval_mode_trains_with_its_dropout(data):
     model, modes = GAT(34, 4, dropout=0.5).eval(), []
     model.register_forward_hook(lambda module, *_: modes.append((torch.is_grad_enabled(), module.training)))
     fine_tune(model, data, epochs=2)
-    assert set(modes) == {(True, True), (False, False)}
+    assert modes[-4:] == [(True, True), (False, False)] * 2
 
 
 def test_frozen_weights_stay(data):

@@ -1,10 +1,11 @@
 """`torchgat fit | validate | test | predict`, as a LightningCLI."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+import torch
 import yaml
 from jsonargparse import Namespace
 from lightning.pytorch import Callback, Trainer
@@ -12,16 +13,22 @@ from lightning.pytorch.callbacks import ProgressBar
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
+from torchgat.cli.printing import printable
 from torchgat.errors import InputError
-from torchgat.train.best_epoch import MONITORS, BestEpoch
+from torchgat.models.storage import load
+from torchgat.nn.layer import check_positive
+from torchgat.train.best_epoch import BestEpoch
 from torchgat.train.configs import find_config
 from torchgat.train.datamodule import GraphDataModule
+from torchgat.train.heads import without_last_layer
 from torchgat.train.new_task import ARCHITECTURE_DEFAULTS, new_task
-from torchgat.train.predictions import check_table_path, write_predictions
+from torchgat.train.predictions import check_table_path, gathered, id_columns, write_predictions
 from torchgat.train.progress import EpochBar
 from torchgat.train.quiet import quiet_lightning
-from torchgat.train.run_folder import BEST, LAST, RunFolder
-from torchgat.train.settings import settings_to_store, stored_preprocessing, stored_settings
+from torchgat.train.run_folder import BEST, CURVES, LAST, RunFolder
+from torchgat.train.settings import settings_to_store, stored_preprocessing, stored_settings, without_other_sources
+from torchgat.train.sources import paths_in
+from torchgat.train.task import GraphTask
 
 _CONFIG_FLAGS = ("--config", "-c")
 _TRAINER_DEFAULTS = {
@@ -39,11 +46,11 @@ _NOT_FLAGS = {
 }
 
 
-def run(argv: list[str]) -> None:
-    """Run the verb `argv[0]` with the flags after it."""
+def run(argv: list[str]) -> dict[str, float]:
+    """Run the verb `argv[0]` with the flags after it. Returns the metrics that it printed."""
     with quiet_lightning():
         try:
-            _TrainingCLI(argv[0], _with_config_paths(argv[1:]))
+            return _TrainingCLI(argv[0], _with_config_paths(argv[1:])).metrics
         except MisconfigurationException as error:
             raise InputError(f"trainer: {error}") from error
 
@@ -68,9 +75,12 @@ class _Parser(LightningArgumentParser):
 
 class _TrainingCLI(LightningCLI):
     datamodule: GraphDataModule
+    model: GraphTask
 
     def __init__(self, verb: str, flags: list[str]) -> None:
         self.verb = verb
+        self.metrics: dict[str, float] = {}
+        self.trained: torch.nn.Module | None = None
         super().__init__(
             new_task,
             GraphDataModule,
@@ -91,9 +101,14 @@ class _TrainingCLI(LightningCLI):
     def subcommands(self) -> dict[str, set[str]]:  # type: ignore[override]
         return {self.verb: _NOT_FLAGS}  # Only the one in use, as each parser is slow to build.
 
+    def add_core_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        parser.add_lightning_class_args(self.trainer_class, "trainer")
+        parser.set_defaults({f"trainer.{name}": value for name, value in self.trainer_defaults.items()})
+        # We build these two ourselves: trained weights decide how the data is read, and the data shapes a new model.
+        parser.add_function_arguments(new_task, "model", skip={"data", "model"})
+        parser.add_class_arguments(GraphDataModule, "data", skip={"model", "new_labels"}, instantiate=False)
+
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
-        parser.link_arguments("data.num_features", "model.in_channels", apply_on="instantiate")
-        parser.link_arguments("data.num_classes", "model.out_channels", apply_on="instantiate")
         parser.add_argument(
             "--ckpt_path",
             type=str | None,
@@ -103,7 +118,7 @@ class _TrainingCLI(LightningCLI):
             "--checkpoint.monitor",
             type=str,
             default="val_loss",
-            help=f"The metric that picks best.ckpt and stops training: {', '.join(MONITORS)}.",
+            help="Picks best.ckpt and stops training: val_ or train_, then loss, accuracy, f1, mae or rmse.",
         )
         parser.add_argument(
             "--early_stopping.patience",
@@ -113,8 +128,12 @@ class _TrainingCLI(LightningCLI):
         )
         if self.verb == "predict":
             parser.add_argument(
-                "--output", "-o", type=str | None, help="The .csv to write; predictions.csv in default_root_dir."
+                "--output",
+                "-o",
+                type=str | None,
+                help="The .csv or .parquet to write; predictions.csv in default_root_dir.",
             )
+            parser.add_argument("--embeddings", action="store_true", help="Write what goes into the last layer.")
 
     def parse_arguments(self, parser: LightningArgumentParser, args: Any) -> None:
         """Parse once to find the trained weights, then again with their settings as the defaults."""
@@ -126,8 +145,9 @@ class _TrainingCLI(LightningCLI):
                 raise InputError(f"{self.verb} needs trained weights: give --ckpt_path or --model.init_from")
             return
         stored = stored_settings(checkpoint, resuming=self.verb == "fit") if checkpoint else {}
-        preprocessing = stored_preprocessing(self.weights)
-        stored["data"] = {**stored.get("data", {}), **preprocessing}
+        self.trained = load(self.weights)
+        preprocessing = stored_preprocessing(self.trained)
+        stored["data"] = without_other_sources(stored.get("data", {}), self.options.data) | preprocessing
         try:
             defaults = parser.parse_object({"subcommand": self.verb, self.verb: stored})
         except InputError as error:
@@ -150,12 +170,27 @@ class _TrainingCLI(LightningCLI):
         if self.verb == "predict":
             root = self.options.trainer.default_root_dir or "."
             self.output = Path(self.options.output or Path(root, "predictions.csv")).expanduser()
-            check_table_path(self.output)
+            check_table_path(self.output, paths_in(self.options.data.as_dict()))
         # Without ckpt_path, the saved config repeats the run from its start.
         repeatable = self.options.clone()
         repeatable.ckpt_path = None
         self.config_text = self._parser(self.verb).dump(repeatable, skip_unset=False)
-        self.options.model.init_from = self.weights
+        if self.options.trainer.check_val_every_n_epoch is not None:
+            check_positive(**{"trainer.check_val_every_n_epoch": self.options.trainer.check_val_every_n_epoch})
+
+    def instantiate_classes(self) -> None:
+        self.config_init = self.parser.instantiate(self.config)
+        options = self.options.model.as_dict() | {"init_from": self.weights}
+        if self.options.ckpt_path:  # It already has its head, and knows what is frozen.
+            options |= {"new_head": False, "freeze": None}
+        elif options["new_head"] and self.verb != "fit":
+            raise InputError(f"model.new_head: is for fit; {self.verb} would score an untrained layer")
+        flags = self.options.data.as_dict()
+        self.datamodule = GraphDataModule(**flags, model=self.trained, new_labels=options["new_head"])
+        self.model = new_task(self.datamodule, self.trained, **options)
+        if self.options.get("embeddings"):
+            self.model = GraphTask(without_last_layer(self.model.model), source=self.model.source, embeds=True)
+        self.trainer = self.instantiate_trainer()
 
     def instantiate_trainer(self, **kwargs: Any) -> Trainer:
         options = self.config_init[self.verb].trainer
@@ -179,9 +214,12 @@ class _TrainingCLI(LightningCLI):
 
     def after_instantiate_classes(self) -> None:
         data = self.datamodule
+        if data.is_new_and_unsplit and self.verb in ("validate", "test"):
+            data.score_all_rows()
+            self._say(f"{data.name} has no splits, so all {len(data.rows['test'])} labels are scored", note=True)
         if data.drawn_splits and self.verb != "predict":
             drawn = ", ".join(f"{len(data.rows[split])} {split}" for split in data.drawn_splits)
-            self._say(f"{data.name} lacks splits, so these nodes were drawn at random: {drawn}", note=True)
+            self._say(f"{data.name} lacks splits, so these labels were drawn at random: {drawn}", note=True)
 
     def fit(self, **parts: Any) -> None:
         self.trainer.fit(**parts, ckpt_path=self.options.ckpt_path, weights_only=True)
@@ -189,24 +227,29 @@ class _TrainingCLI(LightningCLI):
             self._say("Nothing to train: see --trainer.max_epochs and --early_stopping.patience")
             return
         if self.best.epoch is not None:
+            self.metrics = self.best.metrics
             self._say(f"Best epoch {self.best.epoch}: {_listed(self.best.metrics)}")
-        for name in (BEST, LAST):
+        for name in (BEST, LAST, CURVES):
             if self.folder.path and (self.folder.path / name).exists():
                 self._say(f"Wrote {self.folder.path / name}")
 
     def validate(self, **parts: Any) -> None:
-        for metrics in self.trainer.validate(**parts, verbose=False):
-            self._say(_listed(metrics))
+        self._report(self.trainer.validate(**parts, verbose=False))
 
     def test(self, **parts: Any) -> None:
-        for metrics in self.trainer.test(**parts, verbose=False):
-            self._say(_listed(metrics))
+        self._report(self.trainer.test(**parts, verbose=False))
 
     def predict(self, **parts: Any) -> None:
-        batches: Any = self.trainer.predict(**parts, return_predictions=True)
+        batches = gathered(self.trainer.predict(**parts, return_predictions=True) or [], self.trainer)
         if self.trainer.is_global_zero:
-            write_predictions(batches or [], self.datamodule.num_classes, self.output)
+            ids = id_columns(self.datamodule.graphs, self.datamodule.piece)
+            write_predictions(batches, ids, self.model.objective, self.output)
         self._say(f"Wrote {self.output}")
+
+    def _report(self, results: Sequence[Mapping[str, float]]) -> None:
+        for metrics in results:
+            self.metrics = dict(metrics)
+            self._say(_listed(metrics))
 
     def _refuse_other_preprocessing(self, trained_with: Mapping[str, Any]) -> None:
         for name, value in trained_with.items():
@@ -223,7 +266,7 @@ class _TrainingCLI(LightningCLI):
 
     def _say(self, text: str, note: bool = False) -> None:
         if self.trainer.is_global_zero:
-            print(text, file=sys.stderr if note else sys.stdout)
+            print(printable(text), file=sys.stderr if note else sys.stdout)
 
 
 def _listed(metrics: Mapping[str, float]) -> str:

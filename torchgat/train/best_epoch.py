@@ -6,15 +6,15 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from torchgat.errors import InputError
 from torchgat.nn.layer import check_choice
+from torchgat.train.task import GraphTask
 
-MONITORS = ("val_loss", "val_accuracy", "train_loss", "train_accuracy")
+_HIGHER_IS_BETTER = ("accuracy", "f1")
 
 
 class BestEpoch(Callback):
     """Follows `monitor`, and stops training `patience` epochs after its best value. The first of equals wins."""
 
     def __init__(self, monitor: str = "val_loss", patience: int | None = None) -> None:
-        check_choice("checkpoint.monitor", monitor, MONITORS)
         if patience is not None and patience < 1:
             raise InputError(f"early_stopping.patience: expected null or a whole number from 1, found {patience}")
         self.monitor, self.patience = monitor, patience
@@ -24,6 +24,8 @@ class BestEpoch(Callback):
         self._validated_epoch: int | None = None
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        assert isinstance(pl_module, GraphTask)
+        check_choice("checkpoint.monitor", self.monitor, [name for name in pl_module.metrics if name[:4] != "test"])
         if self.monitor.startswith("val_") and not trainer.enable_validation:
             raise InputError(f"checkpoint.monitor: {self.monitor} needs validation, which is off; use train_loss")
         self._stop_if_stale(trainer, trainer.current_epoch - 1)
@@ -38,7 +40,7 @@ class BestEpoch(Callback):
         self.latest = {key: float(value) for key, value in trainer.callback_metrics.items() if key.startswith(fresh)}
         if self.monitor not in self.latest:
             return
-        sign = -1 if self.monitor.endswith("loss") else 1
+        sign = 1 if self.monitor.endswith(_HIGHER_IS_BETTER) else -1
         if self.epoch is None or sign * self.latest[self.monitor] > sign * self.metrics[self.monitor]:
             self.epoch, self.metrics = trainer.current_epoch, self.latest
         self._stop_if_stale(trainer, trainer.current_epoch)

@@ -1,41 +1,73 @@
 """The data of a run."""
 
-from typing import Any, NamedTuple
+import dataclasses
+import zlib
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any, Literal
 
 import torch
 from lightning.pytorch import LightningDataModule
 from torch import Tensor
-from torch.utils.data import DataLoader
 
-from torchgat.data.datasets import open_dataset
-from torchgat.data.labelled import labelled_graph
-from torchgat.data.preprocessing import preprocess
+from torchgat.data.features import joined_features
+from torchgat.data.graphs import CONTEXT, Labels
 from torchgat.data.splits import SPLITS, split_rows
 from torchgat.errors import InputError
+from torchgat.models.describe import annotations_of
+from torchgat.nn.layer import check_positive
+from torchgat.train.batches import Batch, Batches, Cutter, SampledNodes, SomeGraphs, WholeGraph
+from torchgat.train.feeding import (
+    LABELS,
+    PREPROCESSING,
+    check_ends,
+    model_inputs,
+    prepared,
+    takes_own_features,
+)
+from torchgat.train.folds import fold_rows
+from torchgat.train.outputs import GRAPHS, probe_output
+from torchgat.train.receptive_field import hops_of
+from torchgat.train.sources import source_of
+from torchgat.train.stored_encoding import read_for_model
 
-
-class Batch(NamedTuple):
-    """A model's inputs, the rows of its output that count, and their labels."""
-
-    inputs: dict[str, Tensor]
-    rows: Tensor
-    labels: Tensor
+_GRAPHS_PER_STEP, _SEEDS_PER_STEP, _FRACTION = 32, 512, 0.2
 
 
 class GraphDataModule(LightningDataModule):
-    """The graph to learn from.
+    """The graphs to learn from: one of dataset, nodes with edges, npz and records.
 
     Args:
         dataset: A class of torch_geometric.datasets (KarateClub), a class and a name (Amazon/Photo), or one of
             Cora, CiteSeer and PubMed.
         root: The folder where PyG finds or downloads the dataset. It must be writable.
         options: More arguments for the dataset's class.
+        nodes: A CSV, TSV or Parquet table of nodes, or one for each node set by its name.
+        edges: A table of edges, or one for each edge set by its name.
+        graphs: A table with a row for each graph, if there are several.
+        columns: What the tables' columns are: id, source, target, graph, split, features, categorical, ignore.
+        undirected: Add the reverse of each edge of the tables.
+        scale: Standardise the tables' number columns. On, unless the model was trained on other kinds of data.
+        npz: A graph.npz, or a folder of .npy files to map into memory.
+        ends: The source and target node set of each of its edge sets.
+        records: TF-GNN's TFRecords: a path, glob or name@N, a list of those, or such for train, val and test.
+        schema: Their graph_schema.pbtxt.
+        root_set: The node set of the root, if each record is a subgraph sampled around one.
+        label: The column, key or feature that holds the labels.
+        task: The kind of label, where it cannot be told from the values.
         normalize_features: Divide each node's features by their absolute sum.
         add_self_loops: Give the graph exactly one loop per node.
-        split_index: Which split to use, where the dataset has several.
-        val_fraction: Share of the labelled nodes drawn for validation, if the dataset has no such split.
-        test_fraction: Share of the labelled nodes drawn for testing, if the dataset has no such split.
+        receiver_tag: The end of an edge that gathers from the other, in a new model and in sampling. By default the
+            target, and with root_set the source.
+        batch_size: Graphs (32) or sampled nodes (512) in a step, over all processes together.
+        fan_out: Train on sampled neighbourhoods: edges per node for each hop, for all edge sets or by their names.
+        split_index: Which split to use, where the data has several, or which fold to test on.
+        folds: Cross-validate: ignore the data's own splits, and cut its labelled rows into this many.
+        val_fraction: Share of the labelled rows drawn for validation if the data has no such split; 0.2 by default.
+        test_fraction: Share of the labelled rows drawn for testing if the data has no such split; 0.2 by default.
         split_seed: Seed of those draws.
+        model: A trained model, for which the data is prepared as its own was.
+        new_labels: Do not hold the labels to those of that model.
     """
 
     def __init__(
@@ -44,45 +76,160 @@ class GraphDataModule(LightningDataModule):
         *,
         root: str = "data",
         options: dict[str, Any] | None = None,
+        nodes: dict[str, Any] | str | None = None,
+        edges: dict[str, Any] | str | None = None,
+        graphs: str | None = None,
+        columns: dict[str, Any] | None = None,
+        undirected: bool | None = None,
+        scale: bool | None = None,
+        npz: str | None = None,
+        ends: dict[str, list[str]] | None = None,
+        records: dict[str, list[str] | str] | list[str] | str | None = None,
+        schema: str | None = None,
+        root_set: str | None = None,
+        label: list[str] | str | None = None,
+        task: Literal["multiclass", "multilabel", "regression"] | None = None,
         normalize_features: bool = False,
         add_self_loops: bool = False,
+        receiver_tag: Literal["target", "source"] | None = None,
+        batch_size: int | None = None,
+        fan_out: dict[str, list[int]] | list[int] | None = None,
         split_index: int = 0,
-        val_fraction: float = 0.2,
-        test_fraction: float = 0.2,
+        folds: int | None = None,
+        val_fraction: float | None = None,
+        test_fraction: float | None = None,
         split_seed: int = 0,
+        model: torch.nn.Module | None = None,
+        new_labels: bool = False,
     ) -> None:
+        flags = dict(locals())
         super().__init__()
-        if dataset is None:
-            raise InputError("data.dataset: missing; give --data.dataset NAME, or a config such as --config cora")
-        # Read here and not in `setup`, because the model's sizes are linked from this object before that.
-        graph = labelled_graph(open_dataset(dataset, root, options), dataset)
-        self.name = dataset
-        self.preprocessing = {"normalize_features": normalize_features, "add_self_loops": add_self_loops}
-        self.inputs, self.labels = preprocess(graph.inputs, **self.preprocessing), graph.labels
-        fractions = {"val": val_fraction, "test": test_fraction}
-        self.rows = split_rows(self.labels >= 0, graph.masks, fractions, split_seed, split_index)
-        self.drawn_splits = [split for split in SPLITS if split not in graph.masks]
-        self.num_features = self.inputs["x"].size(-1)
-        self.num_classes = int(self.labels.max()) + 1
+        if batch_size is not None:
+            check_positive(**{"data.batch_size": batch_size})
+        self._model, self.batch_size, self.fan_out = model, batch_size, fan_out
+        self._samplers: dict[bool, Any] = {}
+        facts = {} if model is None else annotations_of(model)
+        trained, source = facts.get(PREPROCESSING, {}), source_of(flags)
+        # Read here and not in `setup`, because the model is shaped by the data before that.
+        raw = read_for_model(flags, model, new_labels)
+        joined = trained.get("joined", model is None or not takes_own_features(model, raw))
+        self.graphs = prepared(joined_features(raw) if joined else raw, normalize_features, add_self_loops)
+        check_ends(self.graphs, trained.get("ends") or facts.get("graph", {}).get("ends", {}))
+        self.name = raw.name
+        self.receiver_tag = receiver_tag or trained.get("receiver_tag") or ("source" if raw.root else "target")
 
-    def train_dataloader(self) -> DataLoader:
-        return self._split_loader("train")
+        # Without labels, these say what the model was trained to predict, if that is known.
+        self.kind: str | None = task or trained.get("task")
+        self.piece: str = trained.get("piece", "")
+        self.label_names: list[str] = facts.get(LABELS, [])
+        self.rows: dict[str, Tensor] = {}
+        self.drawn_splits: list[str] = []
+        self.is_new_and_unsplit = False
+        self.preprocessing: dict[str, Any] = {
+            "normalize_features": normalize_features,
+            "add_self_loops": add_self_loops,
+        }
+        if (labels := self.graphs.labels) is None:
+            return
+        checksum = zlib.crc32(labels.values.contiguous().numpy().data)
+        if model is not None and not new_labels:
+            labels = self._as_the_model_has_them(labels, trained.get("task"), source)
+            self.graphs = dataclasses.replace(self.graphs, labels=labels)
+        self.kind, self.piece, self.label_names = labels.kind, labels.piece, labels.names
+        if folds is not None:
+            self.rows = fold_rows(labels, folds, split_index, split_seed)
+        else:
+            given = {"val": val_fraction, "test": test_fraction}
+            fractions = {split: _FRACTION if share is None else share for split, share in given.items()}
+            self.rows = split_rows(labels.known, self.graphs.masks, fractions, split_seed, split_index)
+            self.drawn_splits = [split for split in SPLITS if split not in self.graphs.masks]
+            unsplit = not self.graphs.masks and val_fraction is None and test_fraction is None
+            self.is_new_and_unsplit = unsplit and checksum != trained.get("labels_crc32")
+        self.preprocessing |= {"source": source, "encoding": raw.encoding, "joined": joined, "ends": self.graphs.ends}
+        self.preprocessing |= {"task": self.kind, "piece": self.piece, "labels_crc32": checksum}
+        self.preprocessing |= {"receiver_tag": self.receiver_tag}
 
-    def val_dataloader(self) -> DataLoader:
-        return self._split_loader("val")
+    @cached_property
+    def inputs(self) -> dict[str, Tensor]:
+        """All graphs, as the model takes them."""
+        return model_inputs(self._model, self.graphs)
 
-    def test_dataloader(self) -> DataLoader:
-        return self._split_loader("test")
+    @property
+    def labels(self) -> Tensor:
+        if self.graphs.labels is None:
+            raise InputError(f"{self.name}: has no labels, or they were not found; name them with data.label")
+        return self.graphs.labels.values
 
-    def predict_dataloader(self) -> DataLoader:
-        return self._loader(torch.arange(len(self.labels)))
+    def split(self, name: str) -> Tensor:
+        """The labelled rows of "train", "val" or "test"."""
+        if not len(self.labels) or not len(self.rows[name]):
+            raise InputError(f"{self.name}: its {name} split is empty; see data.val_fraction and data.test_fraction")
+        return self.rows[name]
 
-    def _split_loader(self, split: str) -> DataLoader:
-        if not len(self.rows[split]):
-            raise InputError(f"{self.name}: its {split} split is empty; see data.val_fraction and data.test_fraction")
-        return self._loader(self.rows[split])
+    def score_all_rows(self) -> None:
+        assert self.graphs.labels is not None
+        self.rows, self.drawn_splits = dict.fromkeys(("val", "test"), self.graphs.labels.known.nonzero().squeeze(1)), []
 
-    def _loader(self, rows: Tensor) -> DataLoader:
-        batches: Any = [Batch(self.inputs, rows, self.labels[rows])]
-        # With its own generator, starting a pass leaves the random numbers of training alone.
-        return DataLoader(batches, batch_size=None, generator=torch.Generator())
+    def train_dataloader(self) -> Batches:
+        task: Any = self.trainer and self.trainer.lightning_module
+        return self._batches(self.split("train"), shuffle=task.epoch_seed)
+
+    def val_dataloader(self) -> Batches:
+        return self._batches(self.split("val"))
+
+    def test_dataloader(self) -> Batches:
+        return self._batches(self.split("test"))
+
+    def predict_dataloader(self) -> Batches:
+        return self._batches(torch.arange(self.graphs.num_rows(self.piece)))
+
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        assert self.trainer is not None
+        if not self.trainer.lightning_module.is_layerwise:
+            return super().transfer_batch_to_device(batch, device, dataloader_idx)
+        return batch._replace(labels=None if batch.labels is None else batch.labels.to(device))  # Not the whole graph.
+
+    def _batches(self, positions: Tensor, shuffle: Callable[[], int] | None = None) -> Batches:
+        assert self.trainer is not None
+        task: Any = self.trainer.lightning_module
+        cutter: Cutter
+        if self.fan_out is not None and not task.is_layerwise:
+            disjoint = GRAPHS in task.output.rows
+            sample = self._sampler(disjoint).sample
+            cutter, size = SampledNodes(sample, task.inputs_of, self.piece, positions, disjoint), _SEEDS_PER_STEP
+        elif self.piece == CONTEXT or (self.graphs.num_graphs > 1 and not task.is_layerwise):
+            cutter, size = SomeGraphs(self.graphs, task.inputs_of, self.piece, positions), _GRAPHS_PER_STEP
+        else:
+            hops = None if task.is_layerwise else hops_of(task.model)
+            cutter = WholeGraph(task.inputs_of(self.graphs), self.graphs.num_rows(self.piece), positions, hops)
+            size = len(positions)
+        if shuffle or not isinstance(cutter, WholeGraph):
+            size = self.batch_size or size
+        labels = None if self.graphs.labels is None else self.labels
+        return Batches(cutter, labels, max(size, 1), shuffle, self.trainer.global_rank, self.trainer.world_size)
+
+    def _sampler(self, disjoint: bool) -> Any:
+        from torchgat.data.sampling import NeighborSampler
+
+        if disjoint not in self._samplers:  # Each holds an index of all edges.
+            options: dict[str, Any] = {"receiver_tag": self.receiver_tag, "disjoint": disjoint}
+            self._samplers[disjoint] = NeighborSampler(self.graphs, self.fan_out, **options)
+        return self._samplers[disjoint]
+
+    def _as_the_model_has_them(self, labels: Labels, kind: str | None, source: str) -> Labels:
+        """Classes in the model's order, with those that the data happens to lack."""
+        assert self._model is not None
+        advice = "to train on other labels, set model.new_head"
+        if kind not in (None, labels.kind):
+            raise InputError(f"{self.name}: its labels are {labels.kind}, but the model's were {kind}; {advice}")
+        names = self.label_names
+        if labels.kind != "multiclass":
+            return labels
+        if not names and source != "dataset" and all(name.isdecimal() for name in labels.names):
+            names = [str(number) for number in range(max(probe_output(self._model).width, 2))]
+        if not names or names == labels.names:
+            return labels
+        if unknown := [name for name in labels.names if name not in names]:
+            raise InputError(f"{self.name}: has the class {unknown[0]!r}, which the model does not know; {advice}")
+        places = torch.tensor([*map(names.index, labels.names), -1])
+        return dataclasses.replace(labels, values=places[labels.values], names=names)

@@ -38,7 +38,7 @@ def fine_tune(
 
 
 def evaluate(model: torch.nn.Module, data: GraphDataModule) -> dict[str, float]:
-    """The loss and accuracy of `model` on the validation and test splits."""
+    """The loss and metrics of `model` on the validation and test splits."""
     with quiet_lightning(), evaluating(model):
         trainer, task = _silent_trainer(), GraphTask(model)
         validation = trainer.validate(task, datamodule=data, verbose=False)[0]

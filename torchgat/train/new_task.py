@@ -3,17 +3,24 @@
 import inspect
 from typing import Any, Literal
 
+import torch
+
 from torchgat.errors import InputError
-from torchgat.models.storage import load
 from torchgat.nn import GAT
+from torchgat.train import heads
+from torchgat.train.architectures import new_model
+from torchgat.train.datamodule import GraphDataModule
 from torchgat.train.task import GraphTask
 
 
 def new_task(
-    in_channels: int,
-    out_channels: int,
+    data: GraphDataModule,
+    model: torch.nn.Module | None = None,
     *,
     init_from: str | None = None,
+    new_head: bool = False,
+    freeze: list[str] | str | None = None,
+    class_weights: dict[Any, float] | str | None = None,
     learning_rate: float = 0.005,
     weight_decay: float = 0.0,
     conv: Literal["gatv2", "gat"] = "gatv2",
@@ -27,14 +34,18 @@ def new_task(
     residual: bool = False,
     norm: Literal["layer", "batch"] | None = None,
     add_self_loops: bool = True,
+    pooling: Literal["mean", "sum", "max"] = "mean",
     conv_options: dict[str, Any] | list[dict[str, Any]] | None = None,
 ) -> GraphTask:
     """The model and its optimizer.
 
     Args:
-        in_channels: Features per node.
-        out_channels: Number of classes.
+        data: What a new model or head is shaped for.
+        model: What init_from holds.
         init_from: A .safetensors or .ckpt to start from. It brings its own architecture, dropout included.
+        new_head: Give that model a fresh last layer, for the labels of the data.
+        freeze: Its layers or weights to leave as they are, by name or glob. A new head is always trained.
+        class_weights: balanced, or a weight for each class by its name, in the training loss.
         learning_rate: Adam's learning rate.
         weight_decay: Adam's L2 penalty, on top of the model's own regularizers.
         conv: The attention layer, GATv2 or the GAT of 2018.
@@ -48,16 +59,23 @@ def new_task(
         residual: Add each hidden layer's input to its output.
         norm: Normalisation of the hidden layers.
         add_self_loops: Attend over exactly one loop per node, whether or not the graph has its own.
+        pooling: How a graph's nodes are reduced to one row, where graphs have the labels.
         conv_options: More arguments for the attention layers, as one mapping for all or one per layer.
     """
     arguments = locals()
-    if init_from is not None:
-        return GraphTask(load(init_from), learning_rate, weight_decay, source=init_from)
-    try:
-        model = GAT(in_channels, out_channels, **{name: arguments[name] for name in ARCHITECTURE_DEFAULTS})
-    except TypeError as error:
-        raise InputError(f"model.conv_options: {error}") from error
-    return GraphTask(model, learning_rate, weight_decay)
+    if model is None:
+        if new_head or freeze:
+            raise InputError(f"model.{'new_head' if new_head else 'freeze'}: needs model.init_from")
+        data.split("train")
+        try:
+            model = new_model(data, pooling, {name: arguments[name] for name in ARCHITECTURE_DEFAULTS})
+        except TypeError as error:
+            raise InputError(f"model.conv_options: {error}") from error
+    heads.freeze(model, [freeze] if isinstance(freeze, str) else freeze or [], init_from or "model")
+    if new_head:
+        data.split("train")
+        model = heads.with_new_head(model, data, pooling)
+    return GraphTask(model, learning_rate, weight_decay, init_from or "model", class_weights)
 
 
 ARCHITECTURE_DEFAULTS = {

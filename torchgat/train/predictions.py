@@ -1,25 +1,63 @@
 """The table that `predict` writes."""
 
-import csv
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import torch
+from lightning.pytorch import Trainer
 from torch import Tensor
 
 from torchgat.atomic import atomic_write
+from torchgat.data.graphs import CONTEXT, GraphData, root_rows
 from torchgat.errors import InputError
+from torchgat.train.objectives import Objective
 
 
-def check_table_path(path: Path) -> None:
-    if path.suffix.lower() != ".csv":
-        raise InputError(f"--output: expected a .csv file, found {path}")
+def check_table_path(path: Path, sources: Iterable[str]) -> None:
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(f"--output: expected a .csv or .parquet file, found {path}")
+    if path.exists() and any(Path(source).exists() and path.samefile(source) for source in sources):
+        raise InputError(f"--output: {path} is one of the data's own files; choose another")
 
 
-def write_predictions(batches: Iterable[Mapping[str, Tensor]], num_classes: int, path: Path) -> None:
-    """One line per node: its id, its likeliest class and each class's probability."""
-    with atomic_write(path) as scratch, scratch.open("w", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(["id", "prediction", *(f"probability_{label}" for label in range(num_classes))])
-        for batch in batches:
-            for row, probabilities in zip(batch["rows"].tolist(), batch["probabilities"].numpy(), strict=True):
-                table.writerow([row, probabilities.argmax(), *probabilities])
+def id_columns(data: GraphData, piece: str) -> dict[str, np.ndarray]:
+    """What names each row of `piece`: the user's ids, or else numbers from 0. Nodes of several graphs name both."""
+    graphs = data.ids.get(CONTEXT, np.arange(data.num_graphs))
+    if piece == CONTEXT:
+        if data.root in data.ids:
+            return {"id": data.ids[data.root][root_rows(data).numpy()]}
+        return {"id": graphs}
+    owners = torch.repeat_interleave(data.starts[piece].diff())
+    ids = data.ids.get(piece, (torch.arange(len(owners)) - data.starts[piece][owners]).numpy())
+    return {"id": ids} if data.num_graphs == 1 else {"graph": graphs[owners.numpy()], "id": ids}
+
+
+def gathered(batches: list[Any], trainer: Trainer) -> list[Any]:
+    """In the first process the batches of all, and in the others none."""
+    if trainer.world_size == 1:
+        return batches
+    shares: list[Any] = [[]] * trainer.world_size
+    torch.distributed.gather_object(batches, shares if trainer.is_global_zero else None)
+    return [batch for share in shares for batch in share]
+
+
+def write_predictions(
+    batches: Sequence[tuple[Tensor, Tensor]], ids: dict[str, np.ndarray], objective: Objective, path: Path
+) -> None:
+    """One line per row of the source, in its order, from `batches` of positions and their scores."""
+    import pyarrow.csv
+    import pyarrow.parquet
+
+    if not batches:
+        raise InputError(f"{path} was not written: there is nothing to predict")
+    positions, order = torch.cat([positions for positions, _ in batches]).sort()
+    scores = torch.cat([scores for _, scores in batches])[order]
+    columns: dict[str, Any] = {name: column[positions.numpy()] for name, column in ids.items()}
+    table = pyarrow.table(columns | objective.columns(scores))
+    with atomic_write(path) as scratch:
+        if path.suffix.lower() == ".csv":
+            pyarrow.csv.write_csv(table, scratch)
+        else:
+            pyarrow.parquet.write_table(table, scratch)

@@ -44,7 +44,7 @@ class EpochBar(ProgressBar):
         assert self._bar is not None
         metrics = trainer.callback_metrics
         shown = [key for key in metrics if key.startswith("val_")] or metrics
-        text = "  ".join(f"{key} {float(metrics[key]):.4f}" for key in shown)
+        text = "  ".join(f"{key} {float(metrics[key]):.4f}" for key in list(shown)[:2])
         self._bar.update(self._task, completed=trainer.current_epoch + 1, description=text)
         due = time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LOG_LINES
         if due and self._enabled and not self._bar.console.is_terminal:

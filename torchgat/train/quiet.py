@@ -6,13 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 _IRRELEVANT = (
-    r".*does not have many workers",  # The one batch is already in memory.
     r".*smaller than the logging interval",
     r".*module\(s\) in eval mode at the start of training",  # The task switches them itself.
     r".*isinstance\(treespec, LeafSpec\)",  # Lightning's own use of a deprecated torch name.
     r"(?s).*``instantiate_classes`` was deprecated",  # Likewise, of a jsonargparse name.
     r"(?s).*only one JsonargparseDeprecationWarning",
-    r".*It is recommended to use `self.log\(.*sync_dist",  # Every process scores the whole graph.
+    r".*was called before the ``update`` method",  # A process had no share of a small split.
 )
 
 

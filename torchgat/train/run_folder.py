@@ -1,28 +1,33 @@
-"""The files of one run: ROOT/version_N/{best.ckpt, last.ckpt, config.yaml, metrics.csv}."""
+"""The files of one run: ROOT/version_N/{best.ckpt, last.ckpt, config.yaml, metrics.csv, curves.png, events.*}."""
 
 import contextlib
-import csv
+import io
 import shutil
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.callbacks import Checkpoint
 
 from torchgat.atomic import atomic_write
 from torchgat.errors import FileError
 from torchgat.models.storage import read_checkpoint
-from torchgat.train.best_epoch import MONITORS, BestEpoch
+from torchgat.train import logs
+from torchgat.train.best_epoch import BestEpoch
 from torchgat.train.settings import SETTINGS_KEY
 
-BEST, LAST, CONFIG, METRICS = "best.ckpt", "last.ckpt", "config.yaml", "metrics.csv"
+BEST, LAST, CONFIG, METRICS, CURVES = "best.ckpt", "last.ckpt", "config.yaml", "metrics.csv", "curves.png"
 DEFAULT_ROOT = "lightning_logs"
+_SECONDS_BETWEEN_WRITES = 3
 
 
 class RunFolder(Checkpoint):
-    """Writes a run's files after each epoch. The folder is made then too, so a run that cannot start leaves none.
+    """Writes a run's files. The folder is made after the first epoch, so a run that cannot start leaves none.
 
+    Each epoch's checkpoint is kept in memory, and reaches the disk within seconds or when the run ends in any way.
     A run resumed from a last.ckpt stays in that file's folder, unless `root` names another place.
     """
 
@@ -32,7 +37,11 @@ class RunFolder(Checkpoint):
         self.path: Path | None = None
         self._resumed: Path | None = None
         self._best_file: Path | None = None
-        self._history: list[dict[str, Any]] = []
+        self._history: list[dict[str, float]] = []
+        self._unwritten: dict[str, bytes] = {}
+        self._written_at = -float("inf")
+        self._events: logs.EventLog | None = None
+        self._epochs_in_events = 0
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.ckpt_path is None:
@@ -41,29 +50,53 @@ class RunFolder(Checkpoint):
         self._best_file = self._find_best(self._resumed)
         if self._best_file is None:
             self.best.forget()
-        with contextlib.suppress(OSError, KeyError, ValueError), self._resumed.with_name(METRICS).open() as file:
-            self._history = [row for row in csv.DictReader(file) if int(row["epoch"]) < trainer.current_epoch]
+        earlier = logs.read_csv(self._resumed.with_name(METRICS))
+        self._history = [row for row in earlier if row["epoch"] < trainer.current_epoch]
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if self.path is None:
-            self.path = trainer.strategy.broadcast(self._open() if trainer.is_global_zero else Path())
-        self._history.append({"epoch": trainer.current_epoch, **self.best.latest})
-        last = self.path / LAST
+        # Every process takes part. `save_checkpoint` can only write to a file.
+        checkpoint = trainer._checkpoint_connector.dump_checkpoint(weights_only=False)
         if not trainer.is_global_zero:
-            trainer.save_checkpoint(last, weights_only=False)  # Every process takes part; the first one writes.
             return
-        with atomic_write(last) as scratch:
-            trainer.save_checkpoint(scratch, weights_only=False)
-            # These move into place ahead of last.ckpt, which thus never names a best epoch that was not stored.
-            if self.best.epoch == trainer.current_epoch:
-                shutil.copyfile(scratch, scratch.with_name(BEST))
-            with scratch.with_name(METRICS).open("w", newline="") as file:
-                table = csv.DictWriter(file, ["epoch", *sorted(MONITORS)], extrasaction="ignore")
-                table.writeheader()
-                table.writerows(self._history)
+        if self.path is None:
+            self.path = self._open()
+        self._history.append({"epoch": trainer.current_epoch, **self.best.latest})
+        torch.save(checkpoint, buffer := io.BytesIO())
+        names = (LAST, BEST) if self.best.epoch == trainer.current_epoch else (LAST,)
+        self._unwritten |= dict.fromkeys(names, buffer.getvalue())
+        if time.monotonic() - self._written_at >= _SECONDS_BETWEEN_WRITES:
+            self._write()
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        try:
+            self._write()
+        finally:
+            if self._events is not None:
+                self._events.close()
+                self._events = None
+        if self.path is not None:
+            with atomic_write(self.path / CURVES) as scratch:
+                logs.draw_curves(self._history, self.best.epoch, scratch)
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        with contextlib.suppress(FileError):  # The first fault is the one to report.
+            self.on_train_end(trainer, pl_module)
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint[SETTINGS_KEY] = self.settings
+
+    def _write(self) -> None:
+        if self.path is None or not self._unwritten:
+            return
+        with atomic_write(self.path / LAST) as scratch:
+            # The others move into place ahead of last.ckpt, which thus never names a best epoch that was not stored.
+            for name, content in self._unwritten.items():
+                scratch.with_name(name).write_bytes(content)
+            logs.write_csv(self._history, scratch.with_name(METRICS))
+            if self._events is None:
+                self._events = logs.EventLog(self.path, int(self._history[self._epochs_in_events]["epoch"]))
+            self._events.add(self._history[self._epochs_in_events :])
+        self._unwritten, self._epochs_in_events, self._written_at = {}, len(self._history), time.monotonic()
 
     def _find_best(self, resumed: Path) -> Path | None:
         """The file that holds the epoch that the resumed checkpoint calls best: itself, its neighbour or none."""
@@ -79,6 +112,7 @@ class RunFolder(Checkpoint):
         resumed = self._resumed
         if resumed is not None and resumed.name == LAST and self._continues(resumed.parent):
             folder = resumed.parent
+            self._epochs_in_events = len(self._history)
         else:
             folder = _new_version(self.root or Path(DEFAULT_ROOT))
             if self._best_file is not None:

@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from torchgat.errors import FileError
 from torchgat.models.describe import annotations_of
-from torchgat.models.storage import load, read_checkpoint
-from torchgat.train.task import PREPROCESSING
+from torchgat.models.storage import read_checkpoint
+from torchgat.train.feeding import PREPROCESSING
+from torchgat.train.sources import SOURCES, with_absolute_paths
 
 SETTINGS_KEY = "settings"
 
@@ -22,7 +25,7 @@ _TRAINER_OPTIONS = (
 def settings_to_store(config: Mapping[str, Any]) -> dict[str, Any]:
     """The part of a run's config that a checkpoint keeps, made to work from any folder."""
     settings = _portable(config)
-    settings["data"] = {**settings["data"], "root": str(Path(settings["data"]["root"]).expanduser().absolute())}
+    settings["data"] = with_absolute_paths(settings["data"])
     return settings
 
 
@@ -43,9 +46,18 @@ def stored_settings(path: str | Path, resuming: bool) -> dict[str, Any]:
     return settings if resuming else settings | {"trainer": {}}
 
 
-def stored_preprocessing(path: str | Path) -> dict[str, Any]:
-    """The `data` options that the model in `path` was last trained with; none for one trained elsewhere."""
-    return dict(annotations_of(load(path)).get(PREPROCESSING, {}))
+def stored_preprocessing(model: torch.nn.Module) -> dict[str, Any]:
+    """The `data` options that `model` was last trained with and depends on; none for one trained elsewhere."""
+    trained = annotations_of(model).get(PREPROCESSING, {})
+    return {name: trained[name] for name in ("normalize_features", "add_self_loops") if name in trained}
+
+
+def without_other_sources(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The `stored` data flags, less those that are about its source if the `given` ones name another kind."""
+    if not any(given[source] is not None and stored.get(source) is None for source in SOURCES):
+        return dict(stored)
+    dropped = {"label", "folds", "split_index", *(name for names in SOURCES.values() for name in names)}
+    return {name: value for name, value in stored.items() if name not in dropped}
 
 
 def _portable(config: Mapping[str, Any]) -> dict[str, Any]:

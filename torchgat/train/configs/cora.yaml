@@ -1,4 +1,4 @@
-# The network of the GAT paper on Cora's public split.
+# The GAT paper's recipe on Cora's public split.
 data:
   dataset: Cora
   normalize_features: true
@@ -9,12 +9,13 @@ model:
   per_head_channels: 8
   dropout: 0.6
   edge_dropout: 0.6
+  conv_options: {dropout_per_head: true, value_dropout: 0.6}
   add_self_loops: true
-  learning_rate: 0.01
+  learning_rate: 0.005
   weight_decay: 0.0005
 checkpoint:
   monitor: val_loss
 early_stopping:
   patience: 100
 trainer:
-  max_epochs: 300
+  max_epochs: 2000

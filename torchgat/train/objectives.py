@@ -1,0 +1,144 @@
+"""What differs between the kinds of label: the loss, the metrics, and the columns of a prediction."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+import torchmetrics
+from torch import Tensor, nn
+from torchmetrics import classification
+
+from torchgat.data.graphs import Labels
+from torchgat.errors import InputError
+
+ClassWeights = str | Mapping[Any, float] | None
+
+
+class Objective(nn.Module):
+    """Scores [R, K] are logits, or values for regression. `weights` [K] act on the training loss alone."""
+
+    weights: Tensor
+
+    def __init__(self, names: Sequence[str], weights: Tensor | None = None) -> None:
+        super().__init__()
+        self.names = list(names)
+        self.register_buffer("weights", torch.ones(len(names)) if weights is None else weights, persistent=False)
+
+    def losses(self, scores: Tensor, labels: Tensor, training: bool) -> Tensor:
+        """One for each row."""
+        raise NotImplementedError
+
+    def metrics(self) -> dict[str, torchmetrics.Metric]:
+        raise NotImplementedError
+
+    def compared(self, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        """What the metrics are given."""
+        raise NotImplementedError
+
+    def columns(self, scores: Tensor) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _named(self, prefix: str, values: Tensor) -> dict[str, Any]:
+        return {f"{prefix}_{name}": column for name, column in zip(self.names, values.numpy().T, strict=True)}
+
+
+class Multiclass(Objective):
+    def losses(self, scores: Tensor, labels: Tensor, training: bool) -> Tensor:
+        losses = nn.functional.cross_entropy(scores, labels, reduction="none")
+        return losses * self.weights[labels] if training else losses
+
+    def metrics(self) -> dict[str, torchmetrics.Metric]:
+        count = len(self.names)
+        return {
+            "accuracy": classification.MulticlassAccuracy(count, average="micro", validate_args=False),
+            "f1": classification.MulticlassF1Score(count, average="macro", validate_args=False),
+        }
+
+    def compared(self, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        return scores.argmax(1), labels
+
+    def columns(self, scores: Tensor) -> dict[str, Any]:
+        likeliest = scores.argmax(1).numpy()
+        if self.names != [str(number) for number in range(len(self.names))]:
+            likeliest = np.array(self.names, dtype=object)[likeliest]
+        return {"prediction": likeliest, **self._named("probability", scores.softmax(1))}
+
+
+class Multilabel(Objective):
+    def losses(self, scores: Tensor, labels: Tensor, training: bool) -> Tensor:
+        weights = self.weights if training else None
+        cells = nn.functional.binary_cross_entropy_with_logits(scores, labels, pos_weight=weights, reduction="none")
+        return cells.mean(1)
+
+    def metrics(self) -> dict[str, torchmetrics.Metric]:
+        # Over all cells alike, which is the micro average.
+        return {
+            "accuracy": classification.BinaryAccuracy(validate_args=False),
+            "f1": classification.BinaryF1Score(validate_args=False),
+        }
+
+    def compared(self, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        # Decided here: torchmetrics would take a batch of logits between 0 and 1 for probabilities.
+        return (scores > 0).long(), labels.long()
+
+    def columns(self, scores: Tensor) -> dict[str, Any]:
+        return self._named("prediction", (scores > 0).long()) | self._named("probability", scores.sigmoid())
+
+
+class Regression(Objective):
+    """Here `weights` undo each column's scale, in every split."""
+
+    def losses(self, scores: Tensor, labels: Tensor, training: bool) -> Tensor:
+        return ((scores - labels) * self.weights).square().mean(1)
+
+    def metrics(self) -> dict[str, torchmetrics.Metric]:
+        return {"mae": torchmetrics.MeanAbsoluteError(), "rmse": torchmetrics.MeanSquaredError(squared=False)}
+
+    def compared(self, scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+        return scores.flatten(), labels.flatten()
+
+    def columns(self, scores: Tensor) -> dict[str, Any]:
+        return {"prediction": scores[:, 0].numpy()} if len(self.names) == 1 else self._named("prediction", scores)
+
+
+class RawOutputs(Objective):
+    """For embeddings, and for a model of which nobody has said what it predicts."""
+
+    def __init__(self, prefix: str, width: int) -> None:
+        super().__init__([str(column) for column in range(width)])
+        self.prefix = prefix
+
+    def columns(self, scores: Tensor) -> dict[str, Any]:
+        return self._named(self.prefix, scores)
+
+
+OBJECTIVES: dict[str, type[Objective]] = {"multiclass": Multiclass, "multilabel": Multilabel, "regression": Regression}
+
+
+def class_weights(choice: ClassWeights, labels: Labels, rows: Tensor) -> Tensor | None:
+    """The weight of each class, or of each label's positives. "balanced" evens out those among the training `rows`."""
+    if choice is None:
+        return None
+    if labels.kind == "regression":
+        raise InputError("model.class_weights: regression has no classes")
+    values = labels.values[rows]
+    if choice == "balanced":
+        if labels.kind == "multilabel":
+            return (len(values) - values.sum(0)).clamp(min=1) / values.sum(0).clamp(min=1)
+        counts = values.bincount(minlength=len(labels.names))
+        return len(values) / (counts.count_nonzero() * counts.clamp(min=1))
+    if isinstance(choice, str):
+        raise InputError(
+            f"model.class_weights: expected balanced, or weights by name as in {{spam: 5}}, found {choice}"
+        )
+    weights = torch.ones(len(labels.names))
+    for name, weight in choice.items():
+        if str(name) not in labels.names:
+            known = ", ".join(labels.names[:20])
+            raise InputError(f"model.class_weights: no class is called {name!r}; put one of these in quotes: {known}")
+        if not 0 <= weight < math.inf:
+            raise InputError(f"model.class_weights: expected a finite number from 0 for {name}, found {weight}")
+        weights[labels.names.index(str(name))] = weight
+    return weights
