@@ -61,7 +61,8 @@ def probe_output(model: torch.nn.Module, interface: Interface | None = None) -> 
 def _open_sizes(interface: Interface, graph: Mapping[str, Tensor]) -> dict[str, int]:
     sizes = {GRAPHS: 3}
     for key, spec in interface.inputs.items():
-        sizes |= {name: size for name, size in zip(spec.shape, graph[key].shape, strict=True) if isinstance(name, str)}
+        axes = zip(spec.shape or [], graph[key].shape, strict=False)
+        sizes |= {name: size for name, size in axes if isinstance(name, str)}
         sizes |= {spec.sums_to: int(graph[key].sum())} if spec.sums_to else {}
     return sizes
 

@@ -8,7 +8,7 @@ import torch
 
 from torchgat.models.build import build, is_safe_name
 from torchgat.models.describe import describe
-from torchgat.models.description import Description, Input, Step, is_reference, reference, references_in
+from torchgat.models.description import Description, Input, Step, input_name, is_reference, reference, references_in
 from torchgat.models.modules import describe_module
 from torchgat.train.outputs import main_name
 
@@ -24,12 +24,14 @@ class Steps:
         self.modules: dict[str, torch.nn.Module] = {}
         self.tensors: dict[str, torch.Tensor] = {}
         self.lines: dict[str, Step] = {}
+        self._origin = Description({})
 
     @classmethod
     def of(cls, model: torch.nn.Module) -> tuple["Steps", Value]:
         """The lines of `model`, which share its weights, and its main output."""
         description = describe(model)
         steps = cls(description.takes_dict)
+        steps._origin = description
         arguments = {key: steps.input(key, spec) for key, spec in description.inputs.items()}
         if description.module:
             result = (
@@ -44,7 +46,7 @@ class Steps:
 
     def input(self, key: str, spec: Input) -> Value:
         self.inputs.setdefault(key, spec)
-        return reference(key)
+        return reference(input_name(key))
 
     def module(self, hint: str, module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Value:
         name = self._new_name(hint)
@@ -71,12 +73,13 @@ class Steps:
         for name, module in modules.items():
             state |= module.state_dict(prefix=f"{name}.", keep_vars=True)
         description = Description(
-            {key: spec for key, spec in self.inputs.items() if key in needed},
+            {key: spec for key, spec in self.inputs.items() if input_name(key) in needed},
             self.takes_dict,
-            modules={name: describe_module(module) for name, module in modules.items()},
+            modules={name: self._origin.modules.get(name) or describe_module(part) for name, part in modules.items()},
             tensors={name: _tensor_spec(tensor) for name, tensor in tensors.items()},
             steps=lines[::-1],
             result=result,
+            fixed_sizes=self._origin.fixed_sizes,
             frozen=[name for name, t in state.items() if isinstance(t, torch.nn.Parameter) and not t.requires_grad],
             annotations=annotations or {},
         )

@@ -184,7 +184,7 @@ class GraphTask(LightningModule):
         try:
             self._interface = interface_of(self.model, inputs)
             x = self._interface.inputs.get("x")
-            if x and "x" in inputs and isinstance(x.shape[-1], int) and x.shape[-1] != inputs["x"].size(-1):
+            if x and x.shape and "x" in inputs and isinstance(x.shape[-1], int) and x.shape[-1] != inputs["x"].size(-1):
                 raise InputError(f"it takes {x.shape[-1]} features per node, the data has {inputs['x'].size(-1)}")
             if data.fan_out is None:  # Else this might copy features that are too large for memory.
                 self._interface.prepare(inputs)
