@@ -89,7 +89,8 @@ class MultiHeadAttentionConv(Convolution):
         query, (key, edge_key), (value, edge_value) = self._query(graph), self._keys(graph), self._values(graph)
         dropout = self.edge_dropout if self.training else 0.0
         pooled = attention(query, key, value, graph.senders, graph.receivers, None, edge_key, edge_value, 0.0, dropout)
-        pooled = pooled.reshape(list(graph.receiver_x.shape[:-1]) + [self.num_heads, pooled.size(2)])
+        if graph.receiver_x.dim() > 2:
+            pooled = pooled.reshape(list(graph.receiver_x.shape[:-1]) + [self.num_heads, pooled.size(2)])
         if self.pooled_value is not None:
             pooled = self.pooled_value(pooled)
         return self.activation(pooled).flatten(-2)
@@ -119,7 +120,7 @@ class MultiHeadAttentionConv(Convolution):
         query = self.attention_activation(self.query(graph.receiver_x))
         if self.score_scaling is not None:
             query = query * (1 + nn.functional.elu(self.score_scaling)).expand(-1, self.key_channels).flatten()
-        return split_heads(query * self.scale, self.key_channels)
+        return split_heads(query if self.scale == 1 else query * self.scale, self.key_channels)
 
     def _keys(self, graph: Neighbourhoods) -> tuple[Tensor, Tensor | None]:
         if not self.transform_keys:
