@@ -9,6 +9,7 @@ from tests.paths import CORPUS, FIXTURES, needs_corpus
 from tests.train.runs import BEST, LAST, command, one_graph, stars, table, weights
 from torchgat import TorchGATError, nn
 from torchgat.models.interface import interface_of
+from torchgat.train.datamodule import GraphDataModule
 from torchgat.train.heads import per_graph
 from torchgat.train.steps import Steps
 
@@ -58,8 +59,9 @@ def test_one_output_stands_for_two_classes(activation):
     np.testing.assert_allclose(found, output if activation else output.sigmoid(), atol=1e-5)
 
 
-def test_a_model_of_roots_gets_a_subgraph_for_each_node():
-    body, graph = nn.GAT(2, 3), one_graph()
+@pytest.mark.parametrize("receiver_tag", ["target", "source"])
+def test_a_model_of_roots_gets_a_subgraph_for_each_node(receiver_tag):
+    body, graph = nn.GAT(2, 3, conv_options={"receiver_tag": receiver_tag}), one_graph()
     steps, states = Steps.of(body)
     torchgat.save(steps.build(per_graph(steps, states, "nodes", None)), "m.safetensors")
     np.savez("g.npz", **graph)
@@ -69,6 +71,12 @@ def test_a_model_of_roots_gets_a_subgraph_for_each_node():
     command(f"predict --ckpt_path {BEST}")
     found = [float(row["probability_2"]) for row in table("predictions.csv")]
     np.testing.assert_allclose(found, torchgat.predict(body, graph)["output"].softmax(1)[:, 2], atol=1e-5)
+
+
+def test_an_assumed_order_of_classes_is_said():
+    np.savez("g.npz", **stars(level="graph") | {"y": np.array(["b", "a"] * 30)})
+    with pytest.warns(UserWarning, match="does not name its classes, so they are taken to be a, b"):
+        GraphDataModule(npz="g.npz", model=nn.GAT(2, 2))
 
 
 @needs_corpus

@@ -1,6 +1,7 @@
 """The data of a run."""
 
 import dataclasses
+import warnings
 import zlib
 from collections.abc import Callable
 from functools import cached_property
@@ -21,6 +22,7 @@ from torchgat.train.feeding import (
     LABELS,
     PREPROCESSING,
     check_ends,
+    gathers_at_source,
     model_inputs,
     prepared,
     takes_own_features,
@@ -57,8 +59,8 @@ class GraphDataModule(LightningDataModule):
         task: The kind of label, where it cannot be told from the values.
         normalize_features: Divide each node's features by their absolute sum.
         add_self_loops: Give the graph exactly one loop per node.
-        receiver_tag: The end of an edge that gathers from the other, in a new model and in sampling. By default the
-            target, and with root_set the source.
+        receiver_tag: The end of an edge that gathers from the other, in a new model and in sampling. By default a
+            trained model's own; else the target, and where graphs have roots the source.
         batch_size: Graphs (32) or sampled nodes (512) in a step, over all processes together.
         fan_out: Train on sampled neighbourhoods: edges per node for each hop, for all edge sets or by their names.
         split_index: Which split to use, where the data has several, or which fold to test on.
@@ -116,7 +118,8 @@ class GraphDataModule(LightningDataModule):
         self.graphs = prepared(joined_features(raw) if joined else raw, normalize_features, add_self_loops)
         check_ends(self.graphs, trained.get("ends") or facts.get("graph", {}).get("ends", {}))
         self.name = raw.name
-        self.receiver_tag = receiver_tag or trained.get("receiver_tag") or ("source" if raw.root else "target")
+        backwards = bool(raw.root) if model is None else gathers_at_source(model)
+        self.receiver_tag = receiver_tag or trained.get("receiver_tag") or ("source" if backwards else "target")
 
         # Without labels, these say what the model was trained to predict, if that is known.
         self.kind: str | None = task or trained.get("task")
@@ -227,6 +230,9 @@ class GraphDataModule(LightningDataModule):
             return labels
         if not names and source != "dataset" and all(name.isdecimal() for name in labels.names):
             names = [str(number) for number in range(max(probe_output(self._model).width, 2))]
+        elif not names and not all(name.isdecimal() for name in labels.names):
+            order = ", ".join(labels.names[:20])
+            warnings.warn(f"the model does not name its classes, so they are taken to be {order}", stacklevel=2)
         if not names or names == labels.names:
             return labels
         if unknown := [name for name in labels.names if name not in names]:

@@ -35,6 +35,13 @@ def takes_own_features(model: torch.nn.Module, data: GraphData) -> bool:
     return not any(key.endswith("/x") and key not in data.tensors for key in declared.inputs)
 
 
+def gathers_at_source(model: torch.nn.Module) -> bool:
+    """Whether any layer sends against the edges' direction, as those of TF-GNN's runner usually do."""
+    declared = declared_inputs(model)
+    reverses = declared is not None and any(step.target == "reverse_edges" for step in declared.steps)
+    return reverses or any(getattr(part, "_options", {}).get("receiver_tag") == "source" for part in model.modules())
+
+
 def check_ends(data: GraphData, expected: Mapping[str, Sequence[str]]) -> None:
     for edges, ends in data.ends.items():
         if len(data.node_pieces) > 1 and tuple(expected.get(edges, ends)) != tuple(ends):

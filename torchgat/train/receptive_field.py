@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from torchgat.nn import GAT
+from torchgat.train.feeding import gathers_at_source
 
 # A larger part is not worth a copy of its features.
 _LARGEST_SHARE = 0.9
@@ -13,7 +14,7 @@ def hops_of(model: torch.nn.Module) -> int | None:
     """How far against the edges a node's output looks, where that is certain."""
     if type(model) is not GAT or any(isinstance(part, torch.nn.BatchNorm1d) for part in model.modules()):
         return None
-    return None if any(getattr(part, "receiver_tag", "") == "source" for part in model.modules()) else len(model.layers)
+    return None if gathers_at_source(model) else len(model.layers)
 
 
 def receptive_field(inputs: dict[str, Tensor], rows: Tensor, hops: int) -> tuple[dict[str, Tensor], Tensor]:

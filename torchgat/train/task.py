@@ -13,7 +13,7 @@ from torch import Tensor
 from torchgat.data.graphs import CONTEXT, READOUT, GraphData, select_graphs
 from torchgat.errors import InputError, TorchGATError
 from torchgat.models.describe import annotate, annotations_of, declared_inputs
-from torchgat.models.interface import interface_of
+from torchgat.models.interface import Interface, interface_of
 from torchgat.models.layerwise import predict_layerwise
 from torchgat.models.storage import CHECKPOINT_KEY, file_header
 from torchgat.nn import regularization_loss
@@ -52,6 +52,7 @@ class GraphTask(LightningModule):
         self.is_layerwise = False
         self._seed = int(torch.randint(2**31, ()))
         self._header: dict[str, str] | None = None
+        self._interface: Interface | None = None
         self._idle: list[Tensor] = []
 
     def setup(self, stage: str) -> None:
@@ -177,18 +178,20 @@ class GraphTask(LightningModule):
     def _call(self, inputs: Mapping[str, Tensor]) -> dict[str, Tensor]:
         if self.is_layerwise:
             return predict_layerwise(self.model, inputs)
+        # Not in `setup`, after which the trainer's precision may change the model's dtype.
+        self._interface = self._interface or interface_of(self.model, inputs)
         return self._interface.call(self.model, self._interface.prepare(inputs))
 
     def _check_inputs(self, data: GraphDataModule) -> None:
         inputs = self.inputs_of(data.graphs if data.graphs.num_graphs == 1 else select_graphs(data.graphs, [0]))
         try:
-            self._interface = interface_of(self.model, inputs)
-            x = self._interface.inputs.get("x")
+            interface, self._interface = interface_of(self.model, inputs), None
+            x = interface.inputs.get("x")
             if x and x.shape and "x" in inputs and isinstance(x.shape[-1], int) and x.shape[-1] != inputs["x"].size(-1):
                 raise InputError(f"it takes {x.shape[-1]} features per node, the data has {inputs['x'].size(-1)}")
             if data.fan_out is None:  # Else this might copy features that are too large for memory.
-                self._interface.prepare(inputs)
-            self.output = probe_output(self.model, self._interface)
+                interface.prepare(inputs)
+            self.output = probe_output(self.model, interface)
         except TorchGATError as error:
             raise self._misfit(data, str(error)) from error
 
