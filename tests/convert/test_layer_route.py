@@ -105,7 +105,7 @@ def test_a_bad_graph_is_refused(key, edit, cause):
 
 def test_hashing_is_refused_by_name_with_the_way_out():
     with pytest.raises(TorchGATError, match=r"buckets \(Hashing\).*Pass the ids"):
-        torchgat.from_tf(TFGNN / "hashed/config_only")
+        torchgat.from_tf(TFGNN / "hashed/keras", route="layers")
 
 
 def test_an_h5_file_cannot_point_at_another_file(tmp_path):

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.paths import CORPUS, FIXTURES, needs_corpus
-from torchgat.errors import FileError, UnsupportedError
+from torchgat.errors import FileError
 from torchgat.tfio.object_graph import read_object_graph
 from torchgat.tfio.source import open_source
 
@@ -130,7 +130,7 @@ def test_a_missing_file_is_named(copy_of, fixture, file):
         ("frozen.pb", b"hello", FileError, "is damaged"),
         ("model.h5", b"\x89HDF\r\n\x1a\n", FileError, "is truncated or damaged"),
         ("model.keras", b"PK\x03\x04", FileError, "is truncated or damaged"),
-        ("frozen.pb", b"\x0a\x09\x0a\x01x\x12\x04NoOp", UnsupportedError, "is a frozen graph"),
+        ("frozen.pbtxt", b"node {", FileError, "is damaged"),
     ],
 )
 def test_other_files(tmp_path, name, content, error, message):

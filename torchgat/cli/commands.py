@@ -27,30 +27,35 @@ def inspect(source: Path, architecture: bool, root: str | None) -> None:
     _print_notes(contents.notes)
 
 
-def convert(source: Path, output: Path, **options: Any) -> None:
+def convert(source: Path, output: Path, check: list[Path] | None, tolerance: float | None, **options: Any) -> None:
     if output.suffix.lower() != ".safetensors":
         raise InputError(f"-o {output}: expected a .safetensors file; `torchgat export` writes other formats from that")
     from torchgat.convert.api import convert
 
-    conversion = convert(source, **options)
+    options |= {name: dict(options[name] or ()) for name in ("inputs", "outputs")}
+    conversion = convert(source, prove_tf1=True, **options)
+    if check:
+        from torchgat.cli.check import check_against_tensorflow
+
+        conversion.notes.append(check_against_tensorflow(conversion, *check, tolerance))
     torchgat.save(conversion.model, output)
     print_table(
         ("TensorFlow weight", "shape", "torchgat parameter"),
         ((row.tf_name, list(row.shape), row.parameter) for row in conversion.weights),
     )
-    _print_notes(conversion.notes)
+    _print_notes([conversion.fallback] * bool(conversion.fallback) + conversion.notes)
     count = sum(weight.numel() for weight in conversion.model.parameters())
     print(f"\nWrote {output}: {count:,} parameters.")
 
 
-def export(source: Path, output: Path) -> None:
+def export(source: Path, output: Path, example: Path | None) -> None:
     exporter = _EXPORTERS.get(output.suffix.lower())
     if exporter is None:
         raise InputError(f"-o {output}: the suffix picks the format; expected one of {', '.join(_EXPORTERS)}")
     if output.resolve() == source.resolve():
         raise InputError(f"-o {output}: that is the model being exported")
     model = torchgat.load(source)
-    difference = getattr(torchgat, exporter)(model, output)
+    difference = getattr(torchgat, exporter)(model, output, example and torchgat.load_graph(example))
     print(f"Wrote {output}. On a test graph it differs from PyTorch by {difference:.1e}.")
 
 

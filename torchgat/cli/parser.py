@@ -45,11 +45,24 @@ def build_parser() -> argparse.ArgumentParser:
     command.add_argument("--root", help="the model's key in a tf.train.Checkpoint that holds several")
 
     command = add("convert", commands.convert, "convert a TensorFlow model", "saved_model/ -o model.safetensors")
-    command.add_argument("source", type=Path, help="a SavedModel, or a checkpoint's prefix, file or folder")
+    command.add_argument("source", type=Path, help="a SavedModel, .h5 file or frozen graph, or a checkpoint")
     command.add_argument("-o", "--output", type=Path, required=True, help="the .safetensors file to write")
     command.add_argument("--like", type=Path, help="a SavedModel with the architecture, for a file of weights alone")
     command.add_argument("--architecture", type=Path, help="or a YAML file with it, from inspect --architecture")
     command.add_argument("--root", help="the model's key in a tf.train.Checkpoint that holds several")
+    command.add_argument("--route", choices=("auto", "layers", "ops"), default="auto", help="as layers, or op by op")
+    command.add_argument("--signature", help="the SavedModel's signature or function to import")
+    for flag, name, role in (("--input", "inputs", "feed"), ("--output-tensor", "outputs", "fetch")):
+        summary = f"a tensor of the op graph to {role}; may be repeated"
+        command.add_argument(flag, dest=name, metavar="NAME=TENSOR", type=_pair, action="append", help=summary)
+    command.add_argument(
+        "--check",
+        nargs=2,
+        metavar=("GRAPH", "EXPECTED"),
+        type=Path,
+        help="compare, on a graph.npz or TFRecords, with an .npz of TensorFlow's outputs",
+    )
+    command.add_argument("--tolerance", type=float, help="for --check (default: 1e-4, or 0.05 for half precision)")
 
     for verb, summary in TRAINING_VERBS.items():
         subparsers.add_parser(verb, help=summary)  # Listed here; LightningCLI parses their flags.
@@ -57,4 +70,12 @@ def build_parser() -> argparse.ArgumentParser:
     command = add("export", commands.export, "write a model for another runtime", "model.safetensors -o model.onnx")
     command.add_argument("source", type=Path, help="a .safetensors model, or a .ckpt of `torchgat fit`")
     command.add_argument("-o", "--output", type=Path, required=True, help=".onnx for ONNX, .pt for TorchScript")
+    command.add_argument("--example", type=Path, help="a graph.npz to check on as well; some op graphs need one")
     return parser
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, tensor = text.partition("=")
+    if not (name and equals and tensor):
+        raise argparse.ArgumentTypeError(f"expected NAME=TENSOR, as in x=x:0, found {text!r}")
+    return name, tensor

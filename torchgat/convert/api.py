@@ -1,40 +1,150 @@
 """Choosing how a TensorFlow file becomes a model."""
 
+import functools
+import math
+import warnings
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from torchgat.convert.architecture.read import read_architecture
 from torchgat.convert.conversion import Conversion
-from torchgat.convert.gat2018 import convert_gat2018
+from torchgat.convert.gat2018 import convert_gat2018, endpoints_of
 from torchgat.convert.layers.route import convert_layers
-from torchgat.errors import FileError, UnsupportedError
-from torchgat.tfio.source import open_source
+from torchgat.convert.ops.route import convert_ops
+from torchgat.convert.proof import prove_2018, prove_layers
+from torchgat.errors import FileError, InputError, UnsupportedError
+from torchgat.nn.layer import check_choice
+from torchgat.tfio.source import Source, open_source
+
+# Past this many values in `like`, proving its architecture would double the time of a conversion.
+_MAX_LIKE_VALUES = 50_000_000
 
 
 def from_tf(
-    path: str | Path, *, like: str | Path | None = None, architecture: str | Path | None = None, root: str | None = None
+    path: str | Path,
+    *,
+    like: str | Path | None = None,
+    architecture: str | Path | None = None,
+    route: str = "auto",
+    signature: str | None = None,
+    inputs: Mapping[str, str] | None = None,
+    outputs: Mapping[str, str] | None = None,
+    root: str | None = None,
 ) -> torch.nn.Module:
-    return convert(path, like=like, root=root, architecture=architecture).model
+    """The model in a TensorFlow file, as a trainable module in eval mode. TensorFlow is not needed.
+
+    Args:
+        path: A SavedModel, a Keras .h5 file, a frozen graph, or a checkpoint's prefix, file or folder.
+        like: A Keras SavedModel that gives the architecture, where `path` holds only weights.
+        architecture: Or a YAML file that gives it, drafted by `torchgat inspect --architecture`.
+        route: "layers" builds `torchgat.nn` layers, and "ops" translates the op graph. "auto" prefers the
+            first, and warns when it has to take the second.
+        signature: The SavedModel's signature or function to import, on the ops route.
+        inputs: Input names with the tensors to feed, such as `{"x": "x:0"}`, on the ops route.
+        outputs: Output names with the tensors to fetch, on the ops route.
+        root: The model's key in a `tf.train.Checkpoint` that holds several.
+    """
+    conversion = convert(
+        path,
+        like=like,
+        architecture=architecture,
+        route=route,
+        signature=signature,
+        inputs=inputs,
+        outputs=outputs,
+        root=root,
+    )
+    if conversion.fallback:
+        warnings.warn(conversion.fallback, stacklevel=2)
+    return conversion.model
 
 
 def convert(
-    path: str | Path, *, like: str | Path | None = None, architecture: str | Path | None = None, root: str | None = None
+    path: str | Path,
+    *,
+    like: str | Path | None = None,
+    architecture: str | Path | None = None,
+    route: str = "auto",
+    root: str | None = None,
+    prove_tf1: bool = False,
+    **selection: Any,
 ) -> Conversion:
+    """`from_tf` with its report. The 2018 model is read from its op graph anyway, so its slow proof is on request."""
+    check_choice("route", route, ("auto", "layers", "ops"))
+    for_layers = [
+        name for name, value in {"like": like, "architecture": architecture, "root": root}.items() if value is not None
+    ]
+    for_ops = [name for name, value in selection.items() if value]
+    if (for_layers and (for_ops or route == "ops")) or (for_ops and route == "layers") or (like and architecture):
+        raise InputError(f"{', '.join(for_layers + for_ops)} and route={route!r} do not go together")
     source = open_source(path)
     if architecture is not None:
         return convert_layers(read_architecture(architecture), source, root)
-    described = source if like is None else open_source(like)
-    if described.keras_config is not None:
-        return convert_layers(described.keras_config, source, root)
     if like is not None:
-        raise FileError(f"like: {described.path} is a {described.format}, which holds no Keras config")
-    if source.meta_graph is None and source.format != "TF1 checkpoint":
+        return _convert_like(source, open_source(like), root)
+    if source.keras_config is None and source.read_meta_graph is None and source.format != "TF1 checkpoint":
         raise FileError(
             f"{source.path} holds weights but no architecture: it does not say which activations the layers have, "
             "or which end of an edge receives. Pass like= (--like) with a SavedModel of the same model. Without one, "
             "fill in what `torchgat inspect --architecture` prints, and pass that as architecture= (--architecture)."
         )
-    if source.format != "TF1 checkpoint":
-        raise UnsupportedError(f"{source.path} holds no Keras config; save it with model.save(), or pass like=.")
-    return convert_gat2018(source)
+    if route == "ops" or for_ops:
+        return _convert_ops(source, selection)
+    try:
+        return _convert_to_layers(source, root, prove_tf1)
+    except UnsupportedError as reason:
+        if route == "layers" or source.read_meta_graph is None:
+            raise
+        return _fall_back(source, reason)
+
+
+def _convert_to_layers(source: Source, root: str | None, prove_tf1: bool) -> Conversion:
+    if source.keras_config is not None:
+        if source.bundle is None:
+            return convert_layers(source.keras_config, source, root)
+        # Both routes then share one copy of the weights.
+        source.bundle.read = functools.cache(source.bundle.read)  # type: ignore[method-assign]
+        conversion = convert_layers(source.keras_config, source, root)
+        conversion.notes.append(prove_layers(conversion.model, source))
+        del source.bundle.read
+        return conversion
+    if source.format != "TF1 checkpoint" and (
+        source.bundle is None or (source.meta_graph and source.meta_graph.objects)
+    ):
+        raise UnsupportedError(f"a {source.format} holds no Keras config")
+    conversion = convert_gat2018(source)
+    if prove_tf1:
+        conversion.notes.append(prove_2018(conversion.model, endpoints_of(source), source))
+    return conversion
+
+
+def _convert_like(weights: Source, like: Source, root: str | None) -> Conversion:
+    if like.keras_config is None:
+        raise FileError(f"like: {like.path} is a {like.format}, which holds no Keras config")
+    notes = []
+    if like.bundle and sum(math.prod(entry.shape) for entry in like.bundle.entries.values()) <= _MAX_LIKE_VALUES:
+        notes = _convert_to_layers(like, None, False).notes[-1:]
+    conversion = convert_layers(like.keras_config, weights, root)
+    conversion.notes += notes
+    return conversion
+
+
+def _convert_ops(source: Source, selection: dict[str, Any]) -> Conversion:
+    if source.format == "TF1 checkpoint" and source.meta_graph and not selection.get("outputs"):
+        try:
+            selection = {**selection, "outputs": {"output": endpoints_of(source).output}}
+        except UnsupportedError:
+            pass  # Not the 2018 model, so the importer asks for the outputs.
+    return convert_ops(source, **selection)
+
+
+def _fall_back(source: Source, reason: UnsupportedError) -> Conversion:
+    try:
+        conversion = convert_ops(source)
+    except (UnsupportedError, InputError) as error:
+        raise UnsupportedError(f"As layers: {reason}\nOp by op: {error}") from error
+    conversion.fallback = f"{source.path} was imported op by op, so it does not use the fused kernels, because: {' '.join(str(reason).split())}"
+    return conversion

@@ -22,3 +22,5 @@ class Conversion:
     route: str  # "layers" or "ops"
     weights: list[WeightRow]
     notes: list[str] = field(default_factory=list)
+    half_precision: bool = False  # Whether TensorFlow rounded more coarsely than we do.
+    fallback: str | None = None  # Why the ops route was taken, if it was not asked for.

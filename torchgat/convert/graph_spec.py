@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from torchgat.errors import UnsupportedError
+from torchgat.tfio.saved_objects import TypeSpec
 
 CONTEXT = "context"
 
@@ -37,13 +38,6 @@ class GraphSpec:
 
     def to_plain(self) -> dict[str, Any]:
         return dataclasses.asdict(self)
-
-
-class TypeSpec(NamedTuple):
-    """A TensorFlow TypeSpec: its registered name and its serialized fields."""
-
-    name: str
-    fields: list[Any]
 
 
 def graph_spec(spec: TypeSpec) -> GraphSpec:

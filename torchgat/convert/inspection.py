@@ -14,6 +14,7 @@ from torchgat.convert.weights.listing import stored_weights
 from torchgat.errors import UnsupportedError
 from torchgat.models.describe import describe
 from torchgat.models.storage import load
+from torchgat.tfio.graph import MetaGraph
 from torchgat.tfio.source import open_source
 
 _LAYERS, _WEIGHTS, _INPUTS = ("layer", "class", "options"), ("weight", "dtype", "shape"), ("input", "dtype", "shape")
@@ -47,6 +48,8 @@ def inspect_file(path: Path, root: str | None = None) -> Contents:
             contents.notes.append(f"Not the GAT of 2018: {error}")
     elif source.meta_graph is None and source.keras_config is None:
         contents.notes.append("The file holds no architecture; `torchgat inspect --architecture` drafts one.")
+    if _LAYERS not in contents.tables and source.meta_graph:
+        contents.tables |= _graph_tables(source.meta_graph)
     weights = stored_weights(source, root)
     contents.tables[_WEIGHTS] = [(stored.name, stored.dtype, list(stored.shape)) for stored in weights]
     contents.notes.append(f"{len(weights)} tensors with {sum(math.prod(stored.shape) for stored in weights):,} values.")
@@ -54,9 +57,37 @@ def inspect_file(path: Path, root: str | None = None) -> Contents:
 
 
 def _inspect_model(model: torch.nn.Module) -> Contents:
-    inputs = [(key, spec.dtype, f"[{', '.join(map(str, spec.shape))}]") for key, spec in describe(model).inputs.items()]
+    inputs = [(key, spec.dtype, _spelled(spec.shape)) for key, spec in describe(model).inputs.items()]
     weights = [(key, str(t.dtype).removeprefix("torch."), list(t.shape)) for key, t in model.state_dict().items()]
     return Contents("torchgat model", {_INPUTS: inputs, _LAYERS: _module_rows(model), _WEIGHTS: weights})
+
+
+def _spelled(shape: Any) -> str:
+    return "any" if shape is None else f"[{', '.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def _graph_tables(meta: MetaGraph) -> dict[tuple[str, ...], list[tuple[Any, ...]]]:
+    """What the ops route can be pointed at."""
+    rows = [
+        (
+            name,
+            role,
+            key,
+            ", ".join(f"{port.node}:{port.output}" for port in info.ports[:1]),
+            info.dtype,
+            _spelled(info.shape),
+        )
+        for name, signature in meta.signatures.items()
+        if not name.startswith("__")
+        for role, tensors in (("input", signature.inputs), ("output", signature.outputs))
+        for key, info in sorted(tensors.items())
+    ]
+    if rows:
+        return {("signature", "role", "key", "tensor", "dtype", "shape"): rows}
+    inputs = [node for node in meta.graph.nodes.values() if node.op == "Placeholder"]
+    return {
+        _INPUTS: [(f"{node.name}:0", node.attrs.get("dtype"), _spelled(node.attrs.get("shape"))) for node in inputs]
+    }
 
 
 def _module_rows(model: torch.nn.Module) -> list[tuple[Any, ...]]:

@@ -4,13 +4,16 @@ import dataclasses
 import json
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from torchgat.models.build import is_safe_name
-from torchgat.models.description import Description, Input, Step, reference, references_in
+from torchgat.models.description import Description, Input, Step, input_name, reference, references_in
+
+_MAX_SHARED = 64  # Equal constants up to this size are stored once.
 
 
 @dataclass(frozen=True)
@@ -41,22 +44,26 @@ class Program:
         self._names = {"x", "edge_index", "edge_attr", "batch", "graph"}
         self._suffixes: Counter[str] = Counter()
         self._calls: dict[str, str] = {}
+        self._constants: dict[Any, tuple[Value, np.ndarray]] = {}
 
     def add_input(self, key: str, spec: Input) -> Value:
         self.inputs[key] = spec
-        self._names.add(key)
-        return Value(key, tuple(spec.shape), spec.dtype)
+        return Value(input_name(key), tuple(spec.shape or ()), spec.dtype)
 
     def limit_input(self, value: Value, limit: int) -> None:
         """If `value` is an input, record that it holds indices into `limit` rows."""
-        spec = self.inputs.get(value.name)
-        if spec and not isinstance(spec.below, str):
-            self.inputs[value.name] = dataclasses.replace(spec, below=min(limit, spec.below or limit))
+        for key, spec in self.inputs.items():
+            if input_name(key) == value.name and not isinstance(spec.below, str):
+                self.inputs[key] = dataclasses.replace(spec, below=min(limit, spec.below or limit))
 
     def constant(self, array: np.ndarray, hint: str) -> Value:
-        name = self.new_name(f"{hint}_constant")
-        self.state[name] = np.require(array, requirements=["C", "W"])
-        return self.tensor(name, array.shape, array.dtype.name, trainable=False)
+        key = (array.dtype.name, array.shape, array.tobytes() if array.size <= _MAX_SHARED else id(array))
+        if key not in self._constants:
+            name = self.new_name(f"{hint}_constant")
+            self.state[name] = np.require(array, requirements=["C", "W"])
+            # The array is kept too, so that its id stays its own.
+            self._constants[key] = self.tensor(name, array.shape, array.dtype.name, trainable=False), array
+        return self._constants[key][0]
 
     def tensor(self, name: str, shape: tuple[int, ...], dtype: str, trainable: bool) -> Value:
         self.tensors[name] = {"shape": list(shape), "dtype": dtype, "trainable": trainable}
@@ -73,11 +80,13 @@ class Program:
         self.steps.append(step)
         return Value(step.name, shape, dtype)
 
-    def call(self, function: str, *args: Any, shape: tuple[Any, ...] = (), dtype: str = "int64") -> Value:
-        """Call a function of the table. All are pure, so a repeated call reuses the first one's result."""
+    def call(
+        self, function: str, *args: Any, shape: tuple[Any, ...] = (), dtype: str = "int64", pure: bool = True
+    ) -> Value:
+        """Call a function of the table. A repeated call of a pure one reuses the first result."""
         arguments = _plain(args)
         key = json.dumps([function, arguments])
-        if key not in self._calls:
+        if key not in self._calls or not pure:
             self._calls[key] = self.new_name(function)
             self.steps.append(Step(self._calls[key], "function", function, arguments))
         return Value(self._calls[key], shape, dtype)
@@ -92,15 +101,24 @@ class Program:
         self._names.add(name)
         return name
 
-    def finish(self, result: Any, takes_dict: bool, **more: Any) -> Description:
+    def finish(self, result: Any, takes_dict: bool, effects: Sequence[Value] = (), **more: Any) -> Description:
+        """`effects` are steps that run although `result` does not use them."""
         result = _plain(result)
-        needed, steps = set(references_in(result)), []
+        needed, steps = {*references_in(result), *(effect.name for effect in effects)}, []
         for step in reversed(self.steps):
             if step.name in needed:
                 steps.append(step)
                 needed.update(references_in([step.args, step.kwargs]))
-        inputs = {key: spec for key, spec in self.inputs.items() if key in needed}
-        return Description(inputs, takes_dict, None, self.modules, self.tensors, steps[::-1], result, **more)
+        inputs = {key: spec for key, spec in self.inputs.items() if input_name(key) in needed}
+        targets = {step.target for step in steps if step.kind != "function"}
+        tensors = {name: spec for name, spec in self.tensors.items() if name in targets}
+        # A layer without effect keeps its weights, as it did in TensorFlow.
+        modules = {name: spec for name, spec in self.modules.items() if name in targets or "$module" in spec}
+        return Description(inputs, takes_dict, None, modules, tensors, steps[::-1], result, **more)
+
+    def state_of(self, description: Description) -> dict[str, np.ndarray]:
+        parts = {*description.tensors, *description.modules}
+        return {name: array for name, array in self.state.items() if name.partition(".")[0] in parts}
 
 
 def _plain(value: Any) -> Any:

@@ -20,8 +20,9 @@ class _Positional(torch.nn.Module):
 
 
 def capture_positional(subject: Subject) -> ExportedProgram:
+    fixed = subject.interface.fixed_sizes
     open_axes = tuple(
-        {axis: Dim.DYNAMIC for axis, size in enumerate(spec.shape) if isinstance(size, str)}
+        {axis: Dim.DYNAMIC for axis, size in enumerate(spec.shape or ()) if isinstance(size, str) and size not in fixed}
         for spec in subject.interface.inputs.values()
     )
     # Otherwise sizes 0 and 1 would be special cases that the captured graph does not cover.

@@ -15,7 +15,7 @@ from torchgat.atomic import atomic_write
 from torchgat.errors import UnsupportedError
 from torchgat.export.capture import capture_positional
 from torchgat.export.portable import DECOMPOSITIONS
-from torchgat.export.subject import Subject, Tensors, exporting
+from torchgat.export.subject import Subject, Tensors, exporting, refuse_state_and_control_flow
 
 # The first with a maximum in ScatterElements.
 OPSET = 18
@@ -28,6 +28,7 @@ def export_onnx(model: torch.nn.Module, path: str | Path, example: Mapping[str, 
     PyTorch. Returns the largest difference. `example` is a graph to check on as well; a module of your own
     needs one to show its inputs.
     """
+    refuse_state_and_control_flow(model, "ONNX")
     with exporting(model, example, "ONNX") as subject, atomic_write(path) as scratch:
         outputs = list(subject.run(subject.sample))
         program = _translate(subject, outputs)
@@ -70,7 +71,7 @@ def _translate(subject: Subject, outputs: list[str]) -> torch.onnx.ONNXProgram:
 def _name_open_sizes(model: onnx_ir.Model, subject: Subject) -> None:
     names = {}
     for value, spec in zip(model.graph.inputs, subject.interface.inputs.values(), strict=True):
-        for found, size in zip(value.shape or (), spec.shape, strict=True):
+        for found, size in zip(value.shape or (), spec.shape or (), strict=True):
             if isinstance(size, str):
                 names[str(found)] = size
     values = [*model.graph.inputs, *(value for node in model.graph.all_nodes() for value in node.outputs)]

@@ -1,6 +1,8 @@
 """What every export shares: the model as it is captured, sample inputs, and the check of the written file."""
 
 import copy
+import dataclasses
+import itertools
 import logging
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -13,10 +15,12 @@ import torch
 from torch import Tensor
 
 from torchgat.errors import InputError, TorchGATError, UnsupportedError
+from torchgat.models.build import attached_description
 from torchgat.models.compare import TOLERANCE, largest_difference
+from torchgat.models.description import Description
 from torchgat.models.interface import Interface, interface_of
 from torchgat.models.predict import evaluating
-from torchgat.models.random_graphs import random_graph
+from torchgat.models.random_graphs import guessed_graphs
 
 Tensors = dict[str, Tensor]
 
@@ -59,14 +63,11 @@ def exporting(model: torch.nn.Module, example: Mapping[str, Any] | None, target:
     if any(t.device.type != "cpu" or t.dtype in (torch.float16, torch.bfloat16) for t in model.parameters()):
         model = copy.deepcopy(model).to("cpu", torch.float32)
     interface = interface_of(model, example)
-    probes = [random_graph(interface.inputs, seed=1, size=11)]
-    if example is not None:
-        probes.append({key: tensor.cpu() for key, tensor in interface.prepare(example).items()})
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
         with evaluating(model), warnings.catch_warnings(action="ignore"):
-            yield Subject(model, interface, random_graph(interface.inputs, num_graphs=4), probes)
+            yield _with_samples(model, interface, example)
     except TorchGATError:
         raise
     except Exception as error:  # The exporters and runtimes have no common error type.
@@ -77,3 +78,41 @@ def exporting(model: torch.nn.Module, example: Mapping[str, Any] | None, target:
         raise UnsupportedError(f"the model cannot be exported to {target}: {summary}") from error
     finally:
         logging.disable(level)
+
+
+def _with_samples(model: torch.nn.Module, interface: Interface, example: Mapping[str, Any] | None) -> Subject:
+    given = [] if example is None else [{key: tensor.cpu() for key, tensor in interface.prepare(example).items()}]
+    inputs = dict(interface.inputs)
+    for key, spec in inputs.items():
+        if spec.shape is None and given:
+            inputs[key] = dataclasses.replace(spec, shape=[f"{key}_{axis}" for axis in range(given[0][key].dim())])
+    subject = Subject(model, dataclasses.replace(interface, inputs=inputs), {}, [])
+
+    def runs_on(graph: Tensors) -> bool:
+        try:
+            subject.run(graph)
+        except (InputError, IndexError, RuntimeError):
+            return False
+        return True
+
+    drawn: list[Tensors] = []
+    for seed, (size, num_graphs) in (
+        enumerate(((6, 4), (11, 3))) if all(s.shape is not None for s in inputs.values()) else ()
+    ):
+        drawn += itertools.islice(
+            filter(runs_on, guessed_graphs(inputs, seed, size, num_graphs, interface.fixed_sizes)), 1
+        )
+    graphs = drawn + given
+    if not graphs:
+        raise InputError(
+            "example: the model does not say enough about its inputs to be tried out; pass one (--example)"
+        )
+    return dataclasses.replace(subject, sample=graphs[0], probes=graphs[1:] or graphs)
+
+
+def refuse_state_and_control_flow(model: torch.nn.Module, target: str) -> None:
+    description = attached_description(model) or Description({})
+    causes = [f"{spec['$flow']} at {spec['node']!r}" for spec in description.modules.values() if "$flow" in spec]
+    causes += ["variables that each call changes"] * any(step.target == "assign" for step in description.steps)
+    if causes:
+        raise UnsupportedError(f"{', '.join(causes)} cannot be exported to {target}; TorchScript (.pt) can hold it")

@@ -30,3 +30,29 @@ def gather(params: Tensor, indices: Tensor, axis: int | None = None, batch_dims:
     spread = index_shape[:batch] + [1] * (along - batch) + [picks.size(-1)] + [1] * (len(shape) - along - 1)
     shape[along] = picks.size(-1)
     return torch.gather(params, along, picks.reshape(spread).expand(shape)).reshape(result_shape)
+
+
+def gather_nd(params: Tensor, indices: Tensor, batch_dims: int = 0) -> Tensor:
+    """`tf.gather_nd`: the last axis of `indices` holds positions in the leading axes of `params`.
+
+    Params [[1, 2], [3, 4]] with indices [[1, 0], [0, 0]] give [3, 1].
+    """
+    indices = as_indices(indices, "indices")
+    shape = list(params.shape)
+    if not 0 <= batch_dims < indices.dim() or shape[:batch_dims] != list(indices.shape[:batch_dims]):
+        raise InputError(f"gather_nd: batch_dims {batch_dims} does not fit {shape} and {list(indices.shape)}")
+    positions = flat_positions(indices, shape[batch_dims:])
+    rows = params.unsqueeze(batch_dims).flatten(batch_dims, batch_dims + indices.size(-1))
+    return gather(rows, positions, batch_dims, batch_dims)
+
+
+def flat_positions(indices: Tensor, shape: list[int]) -> Tensor:
+    """Positions [..., D] in the first D axes of `shape`, as row-major numbers [...]."""
+    if indices.dim() == 0 or indices.size(-1) > len(shape):
+        raise InputError(f"indices: shape {list(indices.shape)} does not address a tensor of shape {shape}")
+    positions = indices.new_zeros(list(indices.shape[:-1]))
+    for axis in range(indices.size(-1)):
+        along = indices.select(indices.dim() - 1, axis)
+        check_indices(along, shape[axis], "indices")
+        positions = positions * shape[axis] + along
+    return positions

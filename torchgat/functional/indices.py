@@ -12,6 +12,11 @@ def is_eager() -> bool:
     return not (torch.compiler.is_compiling() or torch.compiler.is_exporting() or torch.jit.is_tracing())
 
 
+@torch.jit.unused
+def is_exporting() -> bool:
+    return torch.compiler.is_exporting()
+
+
 def as_indices(indices: Tensor, name: str) -> Tensor:
     """Integers of any width as int64. Outside TorchScript they may also be Python numbers or an array."""
     if not torch.jit.is_scripting():

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchgat.errors import InputError
 from torchgat.functional.indices import as_indices, check_indices
+from torchgat.functional.torch_scatter import reduce_with_torch_scatter, takes_torch_scatter
 
 
 def segment_sum(data: Tensor, segment_ids: Tensor, num_segments: int) -> Tensor:
@@ -69,6 +70,10 @@ def reduce_rows(rows: Tensor, ids: Tensor, num_segments: int, reduction: str) ->
 
 def _reduce(data: Tensor, segment_ids: Tensor, num_segments: int, reduction: str) -> Tensor:
     rows, slots = _rows_and_slots(data, segment_ids, num_segments)
+    if not torch.jit.is_scripting() and reduction != "prod" and takes_torch_scatter(rows):
+        return reduce_with_torch_scatter(rows, slots, num_segments + 1, reduction, _neutral_element(rows, reduction))[
+            1:
+        ]
     return reduce_rows(rows, slots, num_segments + 1, reduction)[1:]
 
 

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, fx
 
 from torchgat.errors import InputError
-from torchgat.models.description import Description, is_reference
+from torchgat.models.control_flow import CONTROL_FLOW
+from torchgat.models.description import Description, Input, input_name, is_reference
 from torchgat.models.functions import FUNCTIONS, checked_input, graph_input
 from torchgat.models.modules import build_module
 
@@ -79,19 +80,20 @@ def _restore(description: Description, state: dict[str, Tensor], modes: dict[str
 
 
 def _build_steps(description: Description) -> Model:
-    parts: dict[str, Any] = {_checked(name): build_module(spec) for name, spec in description.modules.items()}
+    parts: dict[str, Any] = {_checked(name): _build_part(spec) for name, spec in description.modules.items()}
     for name, spec in description.tensors.items():
         tensor = torch.empty(spec["shape"], dtype=dtype_named(spec["dtype"]))
         parts[_checked(name)] = torch.nn.Parameter(tensor) if spec["trainable"] else tensor
     graph = fx.Graph()
-    values = _add_inputs(graph, description)
+    values = {input_name(key): node for key, node in _add_inputs(graph, description).items()}
 
     def resolve(value: Any) -> Any:
         if is_reference(value):
             return values[value["$"]]
         if isinstance(value, dict):
             return {key: resolve(item) for key, item in value.items()}
-        return [resolve(item) for item in value] if isinstance(value, list) else value
+        # TorchScript takes an empty list for one of tensors, but an empty tuple for one of any type.
+        return [resolve(item) for item in value] or () if isinstance(value, list) else value
 
     for step in description.steps:
         target: Any = step.target
@@ -113,6 +115,13 @@ def _build_steps(description: Description) -> Model:
     return model
 
 
+def _build_part(spec: dict[str, Any]) -> torch.nn.Module:
+    if "$flow" not in spec:
+        return build_module(spec)
+    parts = {role: build_empty(Description.from_plain(part)) for role, part in spec["parts"].items()}
+    return CONTROL_FLOW[spec["$flow"]](**parts)
+
+
 def _add_parts(module: torch.nn.Module, parts: dict[str, Any]) -> None:
     for name, part in parts.items():
         if isinstance(part, torch.nn.Module | torch.nn.Parameter):
@@ -122,9 +131,12 @@ def _add_parts(module: torch.nn.Module, parts: dict[str, Any]) -> None:
 
 
 def _add_inputs(graph: fx.Graph, description: Description) -> dict[str, fx.Node]:
-    shapes = {
-        key: [size if isinstance(size, int) else -1 for size in spec.shape] for key, spec in description.inputs.items()
-    }
+    def shape_of(spec: Input) -> Any:
+        if spec.shape is None:
+            return None
+        return [size if isinstance(size, int) else description.fixed_sizes.get(size, -1) for size in spec.shape] or ()
+
+    shapes = {key: shape_of(spec) for key, spec in description.inputs.items()}
     if description.takes_dict:
         inputs = graph.placeholder("graph", dict[str, Tensor])
         return {
@@ -132,7 +144,7 @@ def _add_inputs(graph: fx.Graph, description: Description) -> dict[str, fx.Node]
                 "call_function",
                 graph_input,
                 (inputs, key, shape),
-                name=re.sub(r"\W+", "_", key, flags=re.ASCII),
+                name=re.sub(r"\W+", "_", f"in_{key}", flags=re.ASCII),
             )
             for key, shape in shapes.items()
         }

@@ -17,7 +17,10 @@ def describe(model: torch.nn.Module) -> Description:
     """The description from which `build` makes `model` again, as it is now."""
     known = attached_description(model)
     if known is not None and isinstance(model, Model):
-        modules = {name: describe_module(model.get_submodule(name)) for name in known.modules}
+        modules = {
+            name: spec if "$flow" in spec else describe_module(model.get_submodule(name))
+            for name, spec in known.modules.items()
+        }
         description = dataclasses.replace(known, modules=modules)
     else:
         module = describe_module(model)

@@ -16,7 +16,7 @@ class Input:
     """One input tensor. A size given by name is open, and equal wherever that name appears."""
 
     dtype: str
-    shape: list[int | str]
+    shape: list[int | str] | None  # None for any rank.
     below: int | str | None = None  # The values are indices into this many rows.
     sums_to: str | None = None  # The values say how many of these rows each graph of a batch has.
     covers: str | None = None  # The inputs that share this name list each of their `below` rows once, between them.
@@ -24,7 +24,7 @@ class Input:
 
 @dataclass(frozen=True)
 class Step:
-    """One line of `forward`. In `args` and `kwargs`, `{"$": name}` is an input or an earlier step."""
+    """One line of `forward`. In `args` and `kwargs`, `{"$": name}` is an earlier step, or `:key` an input."""
 
     name: str
     kind: str  # "module", "function" or "tensor"
@@ -37,7 +37,8 @@ class Step:
 class Description:
     """Either one `module`, or named `modules` and `tensors` with the `steps` that join them.
 
-    A module is `{"$module": class name, "options": its arguments}`.
+    A module is `{"$module": class name, "options": its arguments}`, or for control flow
+    `{"$flow": "If" or "While", "node": its name in TensorFlow, "parts": a description for each function}`.
     """
 
     inputs: dict[str, Input]
@@ -47,6 +48,7 @@ class Description:
     tensors: dict[str, dict[str, Any]] = field(default_factory=dict)  # name -> shape, dtype, trainable
     steps: list[Step] = field(default_factory=list)
     result: Any = None  # A reference, or a mapping of output names to references.
+    fixed_sizes: dict[str, int] = field(default_factory=dict)  # Named sizes that are not open after all.
     frozen: list[str] = field(default_factory=list)  # Parameters that training leaves alone.
     annotations: dict[str, Any] = field(default_factory=dict)  # Facts that do not affect `forward`.
 
@@ -55,10 +57,19 @@ class Description:
 
     @classmethod
     def from_json(cls, text: str) -> "Description":
-        fields = json.loads(text)
+        return cls.from_plain(json.loads(text))
+
+    @classmethod
+    def from_plain(cls, plain: dict[str, Any]) -> "Description":
+        fields = dict(plain)
         fields["inputs"] = {key: Input(**spec) for key, spec in fields["inputs"].items()}
         fields["steps"] = [Step(**step) for step in fields["steps"]]
         return cls(**fields)
+
+
+def input_name(key: str) -> str:
+    """How steps refer to an input, whose key may be any text."""
+    return f":{key}"
 
 
 def reference(name: str) -> dict[str, str]:

@@ -27,6 +27,7 @@ class Interface:
 
     inputs: dict[str, Input]
     takes_dict: bool
+    fixed_sizes: Mapping[str, int] = dataclasses.field(default_factory=dict)
 
     def call(self, model: Any, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
         result = model(dict(tensors)) if self.takes_dict else model(**tensors)
@@ -39,7 +40,7 @@ class Interface:
         if missing := [key for key in self.inputs if key not in graph]:
             raise InputError(f"graph: lacks {', '.join(missing)}; it has {', '.join(graph) or 'nothing'}")
         tensors = {key: _typed(key, graph[key], spec) for key, spec in self.inputs.items()}
-        sizes: dict[str, tuple[int, str]] = {}
+        sizes = {name: (size, "the model") for name, size in self.fixed_sizes.items()}
         for key, spec in self.inputs.items():
             _bind_sizes(key, tensors[key], spec, sizes)
         for key, spec in self.inputs.items():
@@ -58,7 +59,7 @@ def interface_of(model: torch.nn.Module, example: Mapping[str, Any] | None = Non
         )
     # A bare layer also takes more axes, or another receiver set, than it declares.
     if declared and declared.inputs and not (example and isinstance(model, Convolution | Dense)):
-        return Interface(_in_model_dtype(declared.inputs, model), declared.takes_dict)
+        return Interface(_in_model_dtype(declared.inputs, model), declared.takes_dict, declared.fixed_sizes)
     if example is None:
         raise InputError(f"example: {type(model).__name__} does not declare its inputs, so pass an example graph")
     arguments = inspect.signature(model.forward).parameters
@@ -101,6 +102,8 @@ def _in_model_dtype(inputs: dict[str, Input], model: torch.nn.Module) -> dict[st
     if len(dtypes) != 1:
         return inputs
     dtype = dtypes.pop()
+    if any(spec.dtype == dtype for spec in inputs.values()):
+        return inputs
     return {key: dataclasses.replace(s, dtype=dtype) if "float" in s.dtype else s for key, s in inputs.items()}
 
 
@@ -108,11 +111,20 @@ def _typed(key: str, value: Any, spec: Input) -> Tensor:
     tensor, dtype = as_tensor(key, value), dtype_named(spec.dtype)
     if tensor.is_floating_point() and not dtype.is_floating_point and tensor.numel():
         raise InputError(f"{key}: expected {spec.dtype}, found {tensor.dtype}")
-    return tensor.to(dtype)
+    converted = tensor.to(dtype)
+    if (
+        not dtype.is_floating_point
+        and dtype.itemsize < tensor.dtype.itemsize
+        and not converted.to(tensor.dtype).equal(tensor)
+    ):
+        raise InputError(f"{key}: holds values that do not fit {spec.dtype}")
+    return converted
 
 
 def _bind_sizes(key: str, tensor: Tensor, spec: Input, sizes: dict[str, tuple[int, str]]) -> None:
     """Check `tensor`'s shape, and record each open size with the input that first showed it."""
+    if spec.shape is None:
+        return
     fixed_differs = any(
         isinstance(want, int) and want != got for want, got in zip(spec.shape, tensor.shape, strict=False)
     )

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchgat.models.graph_keys import as_called
 from torchgat.models.interface import interface_of
 
 
@@ -16,6 +17,7 @@ def predict(model: torch.nn.Module, graph: Mapping[str, Any]) -> dict[str, Tenso
     A lone, unnamed result has the key "output".
     """
     interface = interface_of(model, graph)
+    graph = as_called(model, graph)
     device = next((weight.device for weight in model.parameters()), None)
     tensors = {key: tensor.to(device) for key, tensor in interface.prepare(graph).items()}
     with evaluating(model), torch.no_grad():

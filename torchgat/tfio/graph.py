@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from torchgat.errors import UnsupportedError
 from torchgat.tfio import schema
 from torchgat.tfio.files import Malformed, blaming, read_file
+from torchgat.tfio.saved_objects import SavedObjects, decode_saved_objects
 from torchgat.tfio.tensors import Shape, decode_shape, decode_tensor, dtype_name
 
 _PORT = re.compile(r"([^:]+)(?::([A-Za-z_]\w*))?(?::([0-9]{1,9}))?")
@@ -133,8 +134,9 @@ class MetaGraph:
     path: Path
     graph: Graph
     signatures: dict[str, Signature]
-    trainable_variables: tuple[str, ...]  # Node names.
-    tensorflow_version: str
+    trainable_variables: tuple[str, ...] = ()  # Node names.
+    tensorflow_version: str = ""
+    objects: SavedObjects | None = None  # Only a TF2 SavedModel has them.
 
 
 def in_dependency_order(nodes: dict[str, Node]) -> list[Node]:
@@ -167,7 +169,7 @@ def read_meta_graph(path: Path) -> MetaGraph:
 def read_saved_model(path: Path) -> MetaGraph:
     """Read a `saved_model.pb`. Of several graphs, it takes the one tagged just `serve`."""
     with blaming(path):
-        protos = schema.parse("SavedModel", read_file(path)).meta_graphs
+        protos = _parse_file("SavedModel", path).meta_graphs
         if not protos:
             raise Malformed("it holds no graph")
         tags = [list(proto.meta_info_def.tags) for proto in protos]
@@ -177,9 +179,13 @@ def read_saved_model(path: Path) -> MetaGraph:
 
 
 def read_graph(path: Path) -> Graph:
-    """Read a binary GraphDef."""
+    """Read a GraphDef, in text form if its name ends in "txt"."""
     with blaming(path):
-        return _decode_graph(schema.parse("GraphDef", read_file(path)), path)
+        return _decode_graph(_parse_file("GraphDef", path), path)
+
+
+def _parse_file(kind: str, path: Path) -> Any:
+    return (schema.parse_text if path.suffix.lower().endswith("txt") else schema.parse)(kind, read_file(path))
 
 
 def _decode_meta_graph(proto: Any, path: Path) -> MetaGraph:
@@ -194,6 +200,7 @@ def _decode_meta_graph(proto: Any, path: Path) -> MetaGraph:
         },
         trainable_variables=tuple(_decode_port(variable.variable_name).node for variable in variables),
         tensorflow_version=proto.meta_info_def.tensorflow_version,
+        objects=decode_saved_objects(proto.object_graph_def) if proto.HasField("object_graph_def") else None,
     )
 
 

@@ -7,22 +7,22 @@ import re
 from functools import cache
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
+from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory, text_format
 
 from torchgat.tfio.files import Malformed
 
 # A field is `name=number:type`, then `*` if repeated, `?` if part of the message's oneof `kind`, or `{}` for
-# a map from strings. A map is read as its wire form, a list of `key`, `value` pairs. Enums are read as int32.
+# a map from strings. A map is read as its wire form, a list of `key`, `value` pairs. Other enums are read as int32.
 _MESSAGES = {
     "Shape": "dim=2:Dim* unknown_rank=3:bool",
     "Dim": "size=1:int64",
-    "Tensor": """dtype=1:int32 tensor_shape=2:Shape tensor_content=4:bytes float_val=5:float*
+    "Tensor": """dtype=1:dtype tensor_shape=2:Shape tensor_content=4:bytes float_val=5:float*
         double_val=6:double* int_val=7:int32* string_val=8:bytes* scomplex_val=9:float* int64_val=10:int64*
         bool_val=11:bool* dcomplex_val=12:double* half_val=13:int32* uint32_val=16:uint32*
         uint64_val=17:uint64*""",
     # Checkpoints
     "BundleHeader": "num_shards=1:int32 endianness=2:int32",
-    "BundleEntry": """dtype=1:int32 shape=2:Shape shard_id=3:int32 offset=4:int64 size=5:int64
+    "BundleEntry": """dtype=1:dtype shape=2:Shape shard_id=3:int32 offset=4:int64 size=5:int64
         crc32c=6:fixed32 slices=7:Slice*""",
     "Slice": "extent=1:Extent*",
     "Extent": "start=1:int64 length=2:int64?",
@@ -34,31 +34,62 @@ _MESSAGES = {
     # Op graphs
     "GraphDef": "node=1:Node* library=2:Library",
     "Node": "name=1:string op=2:string input=3:string* attr=5:Attr{}",
-    "Attr": """list=1:AttrList? s=2:bytes? i=3:int64? f=4:float? b=5:bool? type=6:int32? shape=7:Shape?
+    "Attr": """list=1:AttrList? s=2:bytes? i=3:int64? f=4:float? b=5:bool? type=6:dtype? shape=7:Shape?
         tensor=8:Tensor? placeholder=9:string? func=10:FunctionRef?""",
-    "AttrList": """s=2:bytes* i=3:int64* f=4:float* b=5:bool* type=6:int32* shape=7:Shape* tensor=8:Tensor*
+    "AttrList": """s=2:bytes* i=3:int64* f=4:float* b=5:bool* type=6:dtype* shape=7:Shape* tensor=8:Tensor*
         func=9:FunctionRef*""",
     "FunctionRef": "name=1:string attr=2:Attr{}",
     "Library": "function=1:Function*",
     "Function": "signature=1:OpDef node_def=3:Node* ret=4:string{} control_ret=6:string{}",
     "OpDef": "name=1:string input_arg=2:Arg* output_arg=3:Arg*",
-    "Arg": "name=1:string type=3:int32",
+    "Arg": "name=1:string type=3:dtype",
     # Meta graphs and SavedModels
     "SavedModel": "meta_graphs=2:MetaGraph*",
     "MetaGraph": """meta_info_def=1:MetaInfo graph_def=2:GraphDef collection_def=4:Collection{}
-        signature_def=5:Signature{}""",
+        signature_def=5:Signature{} object_graph_def=7:SavedObjects""",
     "MetaInfo": "tags=4:string* tensorflow_version=5:string",
     "Collection": "bytes_list=2:BytesList",
     "BytesList": "value=1:bytes*",
     "Variable": "variable_name=1:string",
     "Signature": "inputs=1:TensorInfo{} outputs=2:TensorInfo{}",
-    "TensorInfo": """name=1:string? dtype=2:int32 tensor_shape=3:Shape coo_sparse=4:CooSparse?
+    "TensorInfo": """name=1:string? dtype=2:dtype tensor_shape=3:Shape coo_sparse=4:CooSparse?
         composite_tensor=5:Composite?""",
     "CooSparse": "values_tensor_name=1:string indices_tensor_name=2:string dense_shape_tensor_name=3:string",
     "Composite": "components=2:TensorInfo*",
+    "SavedObjects": "nodes=1:SavedObject* concrete_functions=2:Trace{}",
+    "SavedObject": "children=1:Child* function=6:SavedFunction variable=7:SavedVariable constant=9:SavedConstant",
+    "SavedFunction": "concrete_functions=1:string*",
+    "SavedVariable": "trainable=3:bool name=6:string",
+    "SavedConstant": "operation=1:string",
+    "Trace": "bound_inputs=2:int32* canonicalized_input_signature=3:Structure output_signature=4:Structure",
+    "Structure": """int64_value=12:sint64? string_value=13:string? bool_value=14:bool? tensor_shape_value=31:Shape?
+        tensor_dtype_value=32:dtype? tensor_spec_value=33:TensorSpec? type_spec_value=34:TypeSpec?
+        list_value=51:Structures? tuple_value=52:Structures? dict_value=53:StructureMap?
+        named_tuple_value=54:NamedStructures?""",
+    "Structures": "values=1:Structure*",
+    "StructureMap": "fields=1:Structure{}",
+    "NamedStructures": "values=2:Structure{}",
+    "TensorSpec": "name=1:string shape=2:Shape dtype=3:dtype",
+    "TypeSpec": "type_spec_class=1:spec_class type_state=2:Structure type_spec_class_name=3:string",
     "KerasMetadata": "nodes=1:KerasObject*",
     "KerasObject": "node_path=3:string metadata=5:string",
 }
+
+# The text format spells these by name. Each list is in the order of the values, from 0.
+_DTYPES = """INVALID FLOAT DOUBLE INT32 UINT8 INT16 INT8 STRING COMPLEX64 INT64 BOOL QINT8 QUINT8 QINT32 BFLOAT16 QINT16
+    QUINT16 UINT16 COMPLEX128 HALF RESOURCE VARIANT UINT32 UINT64"""
+_SPEC_CLASSES = """UNKNOWN SPARSE_TENSOR_SPEC INDEXED_SLICES_SPEC RAGGED_TENSOR_SPEC TENSOR_ARRAY_SPEC DATA_DATASET_SPEC
+    DATA_ITERATOR_SPEC OPTIONAL_SPEC PER_REPLICA_SPEC VARIABLE_SPEC ROW_PARTITION_SPEC UNUSED REGISTERED_TYPE_SPEC
+    EXTENSION_TYPE_SPEC"""
+_ENUMS = {
+    "dtype": {
+        f"DT_{name}{suffix}": number + offset
+        for suffix, offset in (("", 0), ("_REF", 100))
+        for number, name in enumerate(_DTYPES.split())
+    },
+    "spec_class": {name: number for number, name in enumerate(_SPEC_CLASSES.split())},
+}
+_MAX_TEXT_DEPTH = 100  # The binary parser's own limit.
 
 _Field = descriptor_pb2.FieldDescriptorProto
 
@@ -71,11 +102,22 @@ def parse(kind: str, data: bytes) -> Any:
         raise Malformed(f"truncated, or not a {kind} protobuf message") from None
 
 
+def parse_text(kind: str, data: bytes) -> Any:
+    """Decode `data`, in protobuf's text format, as the message `kind`."""
+    empty = message_factory.GetMessageClass(_pool().FindMessageTypeByName(kind))()
+    try:
+        return text_format.Parse(data, empty, allow_unknown_field=True, max_recursion_depth=_MAX_TEXT_DEPTH)
+    except (text_format.Error, RecursionError, ValueError) as error:
+        raise Malformed(f"not a {kind} in protobuf's text format ({str(error)[:120]})") from None
+
+
 @cache
 def _pool() -> Any:
     file = descriptor_pb2.FileDescriptorProto(name="torchgat_tfio.proto", syntax="proto3")
     for name, fields in _MESSAGES.items():
         _add_message(file, name, fields)
+    for name, values in _ENUMS.items():
+        file.enum_type.add(name=name, value=[{"name": key, "number": number} for key, number in values.items()])
     pool = descriptor_pool.DescriptorPool()
     pool.Add(file)
     return pool
@@ -93,6 +135,8 @@ def _add_message(file: descriptor_pb2.FileDescriptorProto, name: str, fields: st
         field = added.field.add(name=field_name, number=int(number), label=label)
         if kind[0].isupper():
             field.type, field.type_name = _Field.TYPE_MESSAGE, f".{kind}"
+        elif kind in _ENUMS:
+            field.type, field.type_name = _Field.TYPE_ENUM, f".{kind}"
         else:
             field.type = getattr(_Field, f"TYPE_{kind.upper()}")
         if mark == "?":

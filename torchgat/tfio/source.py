@@ -7,7 +7,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from torchgat.errors import FileError, UnsupportedError
+from torchgat.errors import FileError
 from torchgat.tfio import schema
 from torchgat.tfio.bundle import Bundle
 from torchgat.tfio.files import Malformed, blaming, read_file
@@ -17,10 +17,12 @@ from torchgat.tfio.locate import find_checkpoint
 from torchgat.tfio.object_graph import OBJECT_GRAPH_KEY
 
 _SAVED_MODEL = "saved_model.pb"
+_SAVED_MODEL_TEXT = "saved_model.pbtxt"
+_GRAPH_SUFFIXES = (".pb", ".pbtxt", ".pbtext", ".prototxt")
 _KERAS_METADATA = "keras_metadata.pb"
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _VARIABLE_OPS = ("VarHandleOp", "VariableV2", "Variable")
-_EXPECTED = "Expected a SavedModel folder, a Keras .h5 file, or a checkpoint's prefix, file or folder."
+_EXPECTED = "Expected a SavedModel folder, a Keras .h5 file, a frozen graph, or a checkpoint's prefix, file or folder."
 
 
 @dataclass(frozen=True)
@@ -50,9 +52,9 @@ def open_source(path: str | Path) -> Source:
 
 
 def _open(path: Path) -> Source:
-    if path.name in (_SAVED_MODEL, _KERAS_METADATA) and path.is_file():
+    if path.name in (_SAVED_MODEL, _SAVED_MODEL_TEXT, _KERAS_METADATA) and path.is_file():
         return _open_saved_model(path.parent)
-    if (path / _SAVED_MODEL).exists():
+    if (path / _SAVED_MODEL).exists() or (path / _SAVED_MODEL_TEXT).exists():
         return _open_saved_model(path)
     if prefix := find_checkpoint(path):
         return _open_checkpoint(prefix)
@@ -60,11 +62,9 @@ def _open(path: Path) -> Source:
         raise FileError(f"{path} does not exist. {_EXPECTED}")
     if path.is_file() and (path.suffix.lower() == ".keras" or read_file(path, 8) == _HDF5_SIGNATURE):
         return _open_hdf5(path)
-    if kind := _unsupported_kind(path):
-        raise UnsupportedError(
-            f"{path} is {kind}, which torchgat does not read. Save the model in TensorFlow as a SavedModel, "
-            "or its weights as a checkpoint."
-        )
+    if path.is_file() and path.suffix.lower() in _GRAPH_SUFFIXES:
+        graph = MetaGraph(path, read_graph(path), {})
+        return Source(path, "frozen graph", read_meta_graph=lambda: graph)
     if (path / _KERAS_METADATA).exists() or (path / "variables" / "variables.index").exists():
         raise FileError(f"{path / _SAVED_MODEL} is missing.")
     raise FileError(f"{path} {'holds no' if path.is_dir() else 'is not a'} TensorFlow model. {_EXPECTED}")
@@ -85,7 +85,8 @@ def _open_hdf5(path: Path) -> Source:
 
 
 def _open_saved_model(folder: Path) -> Source:
-    read = partial(read_saved_model, folder / _SAVED_MODEL)
+    is_text = (folder / _SAVED_MODEL_TEXT).exists() and not (folder / _SAVED_MODEL).exists()
+    read = partial(read_saved_model, folder / (_SAVED_MODEL_TEXT if is_text else _SAVED_MODEL))
     prefix = folder / "variables" / "variables"
     # Only a model without variables may come without their files.
     has_variables = Path(f"{prefix}.index").exists() or any(
@@ -111,15 +112,3 @@ def _read_keras_config(path: Path) -> dict[str, Any] | None:
         if not isinstance(metadata, dict) or "class_name" not in metadata:
             raise Malformed("the model's config names no class")
     return {"class_name": metadata["class_name"], "config": metadata.get("config", {})}
-
-
-def _unsupported_kind(path: Path) -> str | None:
-    """What `path` is, if it is a TensorFlow format that we know of but do not read."""
-    if path.is_dir():
-        return "a SavedModel in text form" if (path / "saved_model.pbtxt").is_file() else None
-    if path.suffix == ".pbtxt":
-        return "a protobuf in text form"
-    if path.suffix == ".pb":
-        read_graph(path)
-        return "a frozen graph"
-    return None

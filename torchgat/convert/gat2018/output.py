@@ -38,8 +38,8 @@ _MAX_LABEL_STEPS = 8
 _HOUSEKEEPING = ("Assign", "AssignVariableOp", "SaveV2", "L2Loss")
 
 
-def find_output(trace: Trace, trainable: tuple[str, ...]) -> tuple[Layer, list[str]]:
-    """The last layer, and notes for the user."""
+def find_output(trace: Trace, trainable: tuple[str, ...]) -> tuple[Layer, str, list[str]]:
+    """The last layer, the node that holds its result, and notes for the user."""
     ends = _furthest_layers(trace)
     used = _variables(next(iter(ends.values()))) if ends else set()
     leftover = [name for name in trainable if name not in used]
@@ -66,7 +66,7 @@ def find_output(trace: Trace, trainable: tuple[str, ...]) -> tuple[Layer, list[s
         f"The model returns logits. The TensorFlow graph goes on to apply {op} to them."
         for op in sorted(tail.probabilities)
     ]
-    return layer, notes
+    return layer, next(iter(results.values())), notes
 
 
 def _furthest_layers(trace: Trace) -> dict[str, Term]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from torchgat.convert.graph_spec import TypeSpec
+from torchgat.tfio.saved_objects import TypeSpec
 
 MODELS = ("Functional", "Model", "Sequential")
 

@@ -16,4 +16,4 @@ def convert_layers(keras_config: dict[str, Any], weights: Source, root: str | No
     translated = translate(keras_config)
     state, rows = read_state(match_layers(translated.root, weights, root), weights.path, dtype_named(translated.dtype))
     state |= {name: torch.from_numpy(array) for name, array in translated.constants.items()}
-    return Conversion(build(translated.description, state), "layers", rows, translated.notes)
+    return Conversion(build(translated.description, state), "layers", rows, translated.notes, translated.half_precision)

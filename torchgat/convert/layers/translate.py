@@ -28,6 +28,7 @@ class Translated:
     dtype: str
     constants: dict[str, np.ndarray]
     notes: list[str]
+    half_precision: bool
 
 
 @contextmanager
@@ -69,11 +70,16 @@ def translate(keras_config: dict[str, Any]) -> Translated:
         annotations={"graph": spec.to_plain(), "keras_config": keras_config},
     )
     for key, found in description.inputs.items():
-        if found.dtype == "string" or None in found.shape:
+        if found.dtype == "string" or None in (found.shape or ()):
             kind = "text" if found.dtype == "string" else "ragged or of open width"
             raise UnsupportedError(f"the feature {key} is {kind}; torchgat's features are dense arrays of numbers")
     return Translated(
-        description, root, translation.dtype, translation.program.state, list(dict.fromkeys(translation.notes))
+        description,
+        root,
+        translation.dtype,
+        translation.program.state_of(description),
+        list(dict.fromkeys(translation.notes)),
+        bool(reduced),
     )
 
 

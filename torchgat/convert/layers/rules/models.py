@@ -2,12 +2,13 @@
 
 from typing import Any
 
-from torchgat.convert.graph_spec import TypeSpec, graph_spec
+from torchgat.convert.graph_spec import graph_spec
 from torchgat.convert.layers.graph_tensor import GraphTensor, input_graph
 from torchgat.convert.layers.scope import Scope
 from torchgat.convert.program import Value
 from torchgat.errors import UnsupportedError
 from torchgat.functional import flatten
+from torchgat.tfio.saved_objects import TypeSpec
 
 _CONSTANT = "_CONSTANT_VALUE"
 

@@ -1,0 +1,21 @@
+"""`torchgat convert --check`."""
+
+from pathlib import Path
+
+from torchgat.convert.conversion import Conversion
+from torchgat.convert.proof import HALF_PRECISION_TOLERANCE, check_outputs
+from torchgat.data.npz import load_graph
+from torchgat.data.records import read_records
+from torchgat.errors import InputError
+from torchgat.models.compare import TOLERANCE
+from torchgat.models.graph_keys import records_spec
+
+
+def check_against_tensorflow(conversion: Conversion, graph: Path, expected: Path, tolerance: float | None) -> str:
+    if tolerance is None:
+        tolerance = HALF_PRECISION_TOLERANCE if conversion.half_precision else TOLERANCE
+    if not tolerance >= 0:
+        raise InputError(f"--tolerance: expected a number from 0, found {tolerance}")
+    model = conversion.model
+    inputs = load_graph(graph) if graph.suffix.lower() == ".npz" else read_records(graph, like=records_spec(model))
+    return check_outputs(model, inputs, load_graph(expected), tolerance)

@@ -1,0 +1,136 @@
+"""Runs the op rules over a flat graph."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from torchgat.convert.ops.inline import MAX_CALL_DEPTH, as_call, inline_calls, origin, schedule
+from torchgat.convert.ops.op import Op
+from torchgat.convert.ops.rules import RULES
+from torchgat.convert.ops.rules.variables import VARIABLE_OPS, WRITERS
+from torchgat.convert.ops.values import Tensor, Variable, dtype_of, rank_of
+from torchgat.convert.program import Program
+from torchgat.errors import InputError, TorchGATError, UnsupportedError
+from torchgat.tfio.graph import Function, Node, Port
+
+_DEAD = object()  # An output of a TF1 branch that is known not to run.
+
+
+class Interpreter:
+    def __init__(self, functions: Mapping[str, Function]) -> None:
+        self._functions, self._depth = functions, 0
+
+    def evaluate(
+        self,
+        scheduled: list[Node],
+        fed: Mapping[Port, Any],
+        outputs: list[Port],
+        program: Program,
+        weight: Callable[[Op], Any] = lambda op: None,
+    ) -> list[Any]:
+        """`weight(op)` gives a variable node's `Variable`, or the value of a constant that is really a weight."""
+        values: dict[Port, Any] = dict(fed)
+        # For tensors inside TF1 conditionals: the side of each predicate on which they exist.
+        sides: dict[Port, dict[Tensor, bool]] = {}
+        for node in scheduled:
+            op = Op(node, program, self)
+            ports = [*node.inputs, *(Port(name) for name in node.control_inputs if Port(name) in values)]
+            if absent := next((port for port in node.inputs if port not in values), None):
+                raise op.unsupported(f"its input {absent.node}:{absent.output} is not computed, or is part of a loop")
+            side = {key: value for port in ports for key, value in sides.get(port, {}).items()}
+            try:
+                results = _run(op, weight, ports, values, sides, side)
+            except TorchGATError as error:
+                raise op.unsupported(str(error)) if isinstance(error, InputError) else error from None
+            except Exception as error:  # A stranger's graph may give any rule inputs that TensorFlow would refuse.
+                raise op.unsupported(
+                    f"its inputs or attributes are not valid ({type(error).__name__}: {error})"
+                ) from error
+            for position, (result, own_side) in enumerate(results):
+                values.setdefault(Port(node.name, position), result)
+                if own_side:
+                    sides[Port(node.name, position)] = own_side
+        if faulty := next((port for port in outputs if values.get(port, _DEAD) is _DEAD or port in sides), None):
+            raise UnsupportedError(
+                f"{faulty.node}:{faulty.output} is no tensor, or exists on one side of a condition only"
+            )
+        return [_read(values[port]) for port in outputs]
+
+    def run(self, name: str, arguments: list[Any], program: Program) -> list[Any]:
+        nodes, ports = as_call(self._functions[name])
+        outputs = [Port("call", position) for position in range(len(self._functions[name].outputs))]
+        if self._depth > MAX_CALL_DEPTH:
+            raise UnsupportedError(f"control flow is nested more than {MAX_CALL_DEPTH} deep")
+        self._depth += 1
+        scheduled = schedule(inline_calls(nodes, self._functions, ["call"]), outputs, ports)
+        results = self.evaluate(scheduled, dict(zip(ports, arguments, strict=True)), outputs, program)
+        self._depth -= 1
+        return results
+
+    def unchanged_arguments(self, name: str) -> set[int]:
+        nodes, ports = as_call(self._functions[name])
+        flat = inline_calls(nodes, self._functions, ["call"])
+        return {i for i, port in enumerate(ports) if origin(flat, Port("call", i)) == port}
+
+
+def _run(
+    op: Op,
+    weight: Callable[[Op], Any],
+    ports: list[Port],
+    values: dict[Port, Any],
+    sides: dict[Port, dict[Tensor, bool]],
+    side: dict[Tensor, bool],
+) -> list[tuple[Any, dict[Tensor, bool]]]:
+    node = op.node
+    inputs = [values[port] for port in node.inputs]
+    if node.op == "Merge":
+        return [_merge(op, [(values[p], sides.get(p, {})) for p in node.inputs if values[p] is not _DEAD])]
+    if any(values[port] is _DEAD for port in ports):
+        return [(_DEAD, {})] * max(8, len(inputs))
+    if node.op == "Switch":
+        return _switch(inputs[0], _read(inputs[1]), side)
+    if node.op in WRITERS and side:
+        raise op.unsupported("it changes a variable inside a conditional")
+    if node.op == "Placeholder":
+        raise op.unsupported("nothing is fed to it; name it in inputs=")
+    if (node.op in VARIABLE_OPS or node.op == "Const") and (found := weight(op)) is not None:
+        return [(found, side)]
+    # A resource's handle passes through an Identity, but a ref variable is read by one.
+    passes_handle = node.op == "IdentityN" or (node.op == "Identity" and node.attrs.get("T") == "resource")
+    kept = len(inputs) if passes_handle else int(node.op in WRITERS)
+    results = RULES[node.op](op, *inputs[:kept], *map(_read, inputs[kept:]))
+    results = results if isinstance(results, list) else [results]
+    return [(_with_recorded_rank(node, position, result), side) for position, result in enumerate(results)]
+
+
+def _read(value: Any) -> Any:
+    return value.read() if isinstance(value, Variable) else value
+
+
+def _switch(data: Any, predicate: Any, side: dict[Tensor, bool]) -> list[tuple[Any, dict[Tensor, bool]]]:
+    if isinstance(predicate, np.ndarray):
+        return [(data if bool(predicate) == holds else _DEAD, side) for holds in (False, True)]
+    return [(data, {**side, predicate: holds}) for holds in (False, True)]
+
+
+def _merge(op: Op, live: list[tuple[Any, dict[Tensor, bool]]]) -> tuple[Any, dict[Tensor, bool]]:
+    """Where the predicate is known only at run time, both branches are computed and one is chosen."""
+    if len(live) < 2:
+        return live[0] if live else (_DEAD, {})
+    (first, sides), (second, other_sides) = live
+    (predicate,) = (key for key, holds in sides.items() if other_sides.get(key, holds) != holds)
+    if_true, if_false = map(_read, (first, second) if sides[predicate] else (second, first))
+    rank = rank_of(if_true) if rank_of(if_true) == rank_of(if_false) else None
+    chosen = op.emit("choose", predicate, if_true, if_false, rank=rank, dtype=dtype_of(if_true))
+    return chosen, {key: holds for key, holds in {**sides, **other_sides}.items() if key is not predicate}
+
+
+def _with_recorded_rank(node: Node, position: int, value: Any) -> Any:
+    if not isinstance(value, Tensor) or value.shape is not None:
+        return value
+    recorded = node.attrs.get("_output_shapes", [])[position : position + 1]
+    return (
+        dataclasses.replace(value, shape=(None,) * len(recorded[0])) if recorded and recorded[0] is not None else value
+    )

@@ -1,0 +1,159 @@
+"""What an op rule works with: its node's attributes, and ways to add steps."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from torchgat.convert.ops.values import Size, Tensor, dtype_of, our_dtype
+from torchgat.convert.program import Program
+from torchgat.errors import UnsupportedError
+from torchgat.functional import flatten, map_structure
+from torchgat.models.functions import FUNCTIONS
+from torchgat.tfio.graph import Node
+
+_MAX_ITEMS = 16  # A shape, or its paddings.
+_MAX_FOLDED = 1024  # Larger constants are computed with at run time, so that a small file cannot fill memory.
+_LIKE_FIRST = object()
+
+Rule = Callable[..., Any]
+
+
+class Functions(Protocol):
+    """The graph's functions, as control flow needs them."""
+
+    def run(self, name: str, arguments: list[Any], program: Program) -> list[Any]: ...
+
+    def unchanged_arguments(self, name: str) -> set[int]: ...
+
+
+@dataclass(frozen=True)
+class Op:
+    """One node being translated."""
+
+    node: Node
+    program: Program
+    functions: Functions
+
+    def attr(self, name: str, default: Any = None) -> Any:
+        """A file leaves out an attribute that has its default."""
+        if name not in self.node.attrs and default is None:
+            raise self.unsupported(f"it lacks the attribute {name!r}")
+        value = self.node.attrs.get(name, default)
+        return value.decode() if isinstance(value, bytes) else value
+
+    def dtype(self, name: str, default: str | None = None) -> str:
+        return our_dtype(self.attr(name, default))
+
+    def emit(
+        self, function: str, *args: Any, rank: Any = _LIKE_FIRST, dtype: str | None = None, pure: bool = True
+    ) -> Any:
+        """Call a function of the table. The result has the rank and dtype of the first tensor, unless told."""
+        leaves = flatten(args)
+        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor | np.ndarray)]
+        if pure and all(map(_is_foldable, leaves)):
+            result = FUNCTIONS[function](*map_structure(_as_torch, args))
+            return result.numpy()
+        if rank is _LIKE_FIRST:
+            rank = None if tensors[0].shape is None else len(tensors[0].shape)
+        value = self.program.call(function, *map_structure(self.tensor, args), pure=pure)
+        return Tensor(value.name, None if rank is None else (None,) * rank, dtype or dtype_of(tensors[0]))
+
+    def tensor(self, value: Any) -> Any:
+        """`value` as an argument of a step: a constant becomes a buffer."""
+        if not isinstance(value, np.ndarray):
+            return value
+        if value.dtype == object:
+            raise self.unsupported("it computes with text")
+        if value.size > _MAX_FOLDED and not any(value.strides):  # One value that fills a large shape.
+            return self.program.call("expand", self.tensor(np.array(value.flat[0])), list(value.shape))
+        return self.program.constant(value, self.node.name.rpartition("/")[2])
+
+    def like(self, dtype: str) -> np.ndarray:
+        return np.zeros((), dtype)
+
+    def cast(self, value: Any, dtype: str) -> Any:
+        if dtype_of(value) == dtype:
+            return value
+        result = self.emit("cast", value, dtype, dtype=dtype)
+        if isinstance(result, Tensor):
+            result = dataclasses.replace(result, shape=value.shape)
+        if isinstance(value, Tensor) and {dtype, value.dtype} <= {"int32", "int64"}:
+            return dataclasses.replace(result, items=value.items, total=value.total)
+        return result
+
+    def constant(self, value: Any, role: str) -> Any:
+        """A Python number or list, for an input that decides what the op does."""
+        if not isinstance(value, np.ndarray):
+            raise self.unsupported(f"its {role} is known only at run time")
+        return value.tolist()
+
+    def items(self, value: Any) -> np.ndarray | None:
+        """The elements of a small integer tensor as ints and `Size`s, or None."""
+        if dtype_of(value) not in ("int32", "int64"):
+            return None
+        if isinstance(value, np.ndarray):
+            return value.astype(object) if value.size <= _MAX_ITEMS else None
+        if value.items is not None or value.shape is None or None in value.shape:
+            return value.items
+        count = math.prod(value.shape)  # type: ignore[arg-type]
+        if count > _MAX_ITEMS:
+            return None
+        flat = self.program.call("reshape", value, [count])
+        sizes = [Size.of(self.program, "item", self.program.call("select", flat, 0, i)) for i in range(count)]
+        return np.array(sizes, object).reshape(value.shape)  # type: ignore[arg-type]
+
+    def ints(self, value: Any) -> Any:
+        """A tensor of integers as a list: element by element where their number is known."""
+        items = value if isinstance(value, np.ndarray) else self.items(value)
+        return self.program.call("items", value) if items is None else items.reshape(-1).tolist()
+
+    def int(self, value: Any) -> Any:
+        items = self.items(value)
+        return Size.of(self.program, "item", self.tensor(value)) if items is None else items.item()
+
+    def tracking(self, result: Any, compute: Callable[..., Any], *inputs: Any) -> Any:
+        """`result`, knowing its elements if those of `inputs` are known. `compute` is the op in NumPy."""
+        if not isinstance(result, Tensor):
+            return result
+        known = [self.items(value) for value in inputs]
+        return result if any(items is None for items in known) else self.with_items(result, compute(*known))
+
+    def with_items(self, result: Tensor, found: Any) -> Any:
+        items = np.asarray(found, object)
+        if not any(isinstance(item, Size) for item in items.flat):
+            return items.astype(result.dtype)
+        return result if items.size > _MAX_ITEMS else dataclasses.replace(result, shape=items.shape, items=items)
+
+    def from_items(self, found: Any, dtype: str) -> Any:
+        """A tensor of ints and `Size`s."""
+        items = np.asarray(found, object)
+        flat = self.emit("sizes_as_tensor", items.reshape(-1).tolist(), self.like(dtype), rank=1)
+        result = flat if items.ndim == 1 else self.emit("reshape", flat, list(items.shape))
+        return self.with_items(result, items) if isinstance(result, Tensor) else result
+
+    def size(self, value: Any, axis: Any) -> Any:
+        known = None if value.shape is None else value.shape[axis]
+        return Size.of(self.program, "size", value, axis) if known is None else known
+
+    def unsupported(self, cause: str) -> UnsupportedError:
+        return UnsupportedError(f"{self.node.op} at {self.node.name!r}: {cause}")
+
+
+def count_of(sizes: Any) -> int | None:
+    """The rank that a result of `Op.ints` stands for."""
+    return len(sizes) if isinstance(sizes, list) else None
+
+
+def _is_foldable(leaf: Any) -> bool:
+    if isinstance(leaf, np.ndarray):
+        return leaf.size <= _MAX_FOLDED and leaf.dtype != object
+    return leaf is None or isinstance(leaf, str | float | int)
+
+
+def _as_torch(leaf: Any) -> Any:
+    return torch.from_numpy(leaf.copy()) if isinstance(leaf, np.ndarray) else leaf

@@ -1,0 +1,103 @@
+"""The ops route, from a source with an op graph to a model."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import torch
+
+from torchgat.convert.conversion import Conversion
+from torchgat.convert.ops.entry import Entry, make_entry
+from torchgat.convert.ops.inline import check_supported, schedule
+from torchgat.convert.ops.interpreter import Interpreter
+from torchgat.convert.ops.op import Op
+from torchgat.convert.ops.signatures import choose_call
+from torchgat.convert.ops.weights import Weights
+from torchgat.convert.program import Program
+from torchgat.errors import FileError, InputError, TorchGATError, UnsupportedError
+from torchgat.models.build import build
+from torchgat.models.description import OUTPUT, Description
+from torchgat.models.interface import Interface
+from torchgat.tfio.graph import Node
+from torchgat.tfio.source import Source
+
+_HALF = ("float16", "bfloat16")
+
+
+@dataclasses.dataclass
+class Import(Conversion):
+    """`offered` has every input of the graph, also those that its results do not need."""
+
+    offered: Interface | None = None
+
+
+def convert_ops(
+    source: Source,
+    signature: str | None = None,
+    inputs: Mapping[str, str] | None = None,
+    outputs: Mapping[str, str] | None = None,
+) -> Import:
+    try:
+        return _convert(source, signature, inputs or {}, outputs or {})
+    except TorchGATError:
+        raise
+    except (AssertionError, AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
+        raise FileError(f"{source.path}: its op graph is not consistent ({type(error).__name__}: {error})") from error
+
+
+def _convert(
+    source: Source,
+    signature: str | None,
+    inputs: Mapping[str, str],
+    outputs: Mapping[str, str],
+) -> Import:
+    meta = source.meta_graph
+    if meta is None:
+        raise UnsupportedError(f"{source.path} is a {source.format}, which holds no op graph")
+    for argument, names in (("inputs", inputs), ("outputs", outputs)):
+        if not isinstance(names, Mapping) or not all(isinstance(text, str) for pair in names.items() for text in pair):
+            raise InputError(f'{argument}: expected a mapping such as {{"x": "x:0"}}, found {names!r}')
+    program, functions = Program(), meta.graph.functions
+    interpreter = Interpreter(functions)
+    op = Op(Node("input", "Placeholder", (), (), {}), program, interpreter)
+    call = choose_call(meta, signature, as_python=not inputs and not outputs)
+    if meta.objects and not call.outputs and not outputs:
+        raise UnsupportedError(
+            f"{source.path} was saved without a signature or traces, so it holds no op graph of the model"
+        )
+    entry = make_entry(op, meta, call, source.keras_config, inputs, outputs)
+    scheduled = schedule(entry.nodes, entry.outputs.values(), entry.fed)
+    check_supported(scheduled, functions)
+
+    weights = Weights(source, call.variables, entry.nodes, scheduled)
+    results = interpreter.evaluate(scheduled, entry.fed, list(entry.outputs.values()), program, weights)
+    named = {key: op.tensor(value) for key, value in zip(entry.outputs, results, strict=True)}
+    changed = [variable for variable in weights.variables.values() if variable.stored]
+    writes = [op.emit("assign", variable.stored, variable.value, pure=False) for variable in changed]
+    description = program.finish(named if entry.returns_dict else named[OUTPUT], entry.takes_dict, effects=writes)
+    description = _with_entry(description, entry)
+
+    kept = program.state_of(description)
+    model = build(description, {name: torch.from_numpy(array) for name, array in kept.items()})
+    half = any(node.attrs.get("T") in _HALF for node in scheduled)
+    notes = ["TensorFlow computed in half precision; this model uses float32."] * half
+    notes += ["The model changes its variables on each call, as it did in TensorFlow."] * bool(writes)
+    if any(node.op.startswith("Random") for node in scheduled):
+        notes.append("The graph draws random numbers in eval mode too; feed its dropout rates as for inference.")
+    rows = [row for row in weights.rows if row.parameter in kept]
+    return Import(
+        model, "ops", rows, notes, half, offered=Interface(program.inputs, entry.takes_dict, entry.fixed_sizes)
+    )
+
+
+def _with_entry(description: Description, entry: Entry) -> Description:
+    for key, spec in description.inputs.items():
+        if spec.dtype in ("string", "resource", "variant") or spec.dtype.startswith(("complex", "dtype")):
+            raise UnsupportedError(
+                f"the input {key} is not a dense array of numbers. Name a tensor after its preprocessing with inputs= (--input)."
+            )
+    used = {name for spec in description.inputs.values() for name in (*(spec.shape or ()), spec.below, spec.sums_to)}
+    return dataclasses.replace(
+        description,
+        fixed_sizes={name: size for name, size in entry.fixed_sizes.items() if name in used},
+        annotations={"graph": entry.spec.to_plain()} if entry.spec else {},
+    )

@@ -1,0 +1,40 @@
+"""Reading and changing variables, of both kinds. A change gives the variable a new value; nothing is in place."""
+
+from functools import partial
+from typing import Any
+
+from torchgat.convert.ops.op import Op, Rule
+from torchgat.convert.ops.rules import shapes
+from torchgat.convert.ops.rules.indexing import SCATTER_MODES, SCATTER_ND_MODES
+from torchgat.convert.ops.values import Variable
+
+VARIABLE_OPS = ("VarHandleOp", "Variable", "VariableV2")
+
+
+def assign(op: Op, variable: Variable, value: Any) -> Variable:
+    variable.value = value
+    return variable
+
+
+def update(function: str, op: Op, variable: Variable, value: Any) -> Variable:
+    return assign(op, variable, op.emit(function, variable.read(), value))
+
+
+def scatter(function: str, mode: str, op: Op, variable: Variable, indices: Any, updates: Any) -> Variable:
+    return assign(op, variable, op.emit(function, variable.read(), indices, updates, mode))
+
+
+# Each takes the variable itself first. Every other op gets a variable's current value.
+WRITERS: dict[str, Rule] = {
+    **dict.fromkeys(("Assign", "AssignVariableOp"), assign),
+    **dict.fromkeys(("AssignAdd", "AssignAddVariableOp"), partial(update, "add")),
+    **dict.fromkeys(("AssignSub", "AssignSubVariableOp"), partial(update, "subtract")),
+    **{f"{kind}Scatter{m}": partial(scatter, "scatter", m.lower()) for kind in ("", "Resource") for m in SCATTER_MODES},
+    **{
+        f"{kind}ScatterNd{mode}": partial(scatter, "scatter_at", mode.lower())
+        for kind in ("", "Resource")
+        for mode in SCATTER_ND_MODES
+    },
+}
+
+RULES: dict[str, Rule] = {"ReadVariableOp": shapes.identity, "VariableShape": shapes.shape, **WRITERS}

@@ -1,0 +1,142 @@
+"""Checks of a conversion that need no TensorFlow: against the file's own op graph, or against saved outputs."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchgat.convert.gat2018 import Endpoints
+from torchgat.convert.ops.route import convert_ops
+from torchgat.errors import InputError, TorchGATError, UnsupportedError
+from torchgat.models.compare import TOLERANCE, largest_difference
+from torchgat.models.description import OUTPUT
+from torchgat.models.interface import interface_of
+from torchgat.models.predict import predict
+from torchgat.models.random_graphs import random_graph
+from torchgat.tfio.source import Source
+
+HALF_PRECISION_TOLERANCE = 5e-2
+_MAX_DENSE_PAIRS = 5000**2
+_MAX_FIXED_ROWS = 1_000_000
+
+
+class Disagreement(TorchGATError):
+    """A converted model does not give TensorFlow's numbers."""
+
+
+def prove_layers(model: torch.nn.Module, source: Source) -> str:
+    """Compare `model` with the op graph of the Keras SavedModel that it came from. Returns a line for the user."""
+    try:
+        oracle = convert_ops(source)
+    except UnsupportedError as error:
+        return f"Not compared with the op graph: {' '.join(str(error).split())[:300]}"
+    offered, ours = oracle.offered, interface_of(model).inputs
+    assert offered is not None
+    if not set(ours) <= set(offered.inputs) or max(offered.fixed_sizes.values(), default=0) > _MAX_FIXED_ROWS:
+        return "Not compared with the op graph: its signature takes other inputs, or only very large ones."
+    # Only the layers know how many rows an embedding has.
+    inputs = {
+        key: dataclasses.replace(spec, below=spec.below or ours[key].below) if key in ours else spec
+        for key, spec in offered.inputs.items()
+        if spec.dtype != "string"
+    }
+    differences = []
+    for seed in range(3):
+        graph = random_graph(inputs, seed, size=4 + 2 * seed, fixed=offered.fixed_sizes)
+        found = predict(model, graph)
+        try:
+            expected = predict(oracle.model, graph)
+        except (InputError, IndexError, RuntimeError) as error:
+            return f"Not compared with the op graph, which does not run on a random graph: {error}"
+        if len(found) == len(expected) == 1:
+            expected = dict(zip(found, expected.values(), strict=True))
+        if set(found) != set(expected):
+            return "Not compared with the op graph: its signature has other outputs."
+        differences.append(largest_difference(found, expected))
+    return _verdict(max(differences), HALF_PRECISION_TOLERANCE if oracle.half_precision else TOLERANCE, source)
+
+
+def prove_2018(model: torch.nn.Module, ends: Endpoints, source: Source) -> str:
+    """Compare a sparse GAT with the TF1 graph that it came from, on a random graph of the size that that fixes."""
+    *batch, nodes, width = (size or 1 for size in ends.features_shape)
+    nodes = ends.features_shape[-2] or 17
+    if ends.indices is None and math.prod(batch) * nodes**2 > _MAX_DENSE_PAIRS:
+        return f"Not compared with the op graph, which holds a dense matrix for {nodes:,} nodes."
+    try:
+        oracle = convert_ops(source, outputs={OUTPUT: ends.output}).model
+    except UnsupportedError as error:
+        return f"Not compared with the op graph: {' '.join(str(error).split())[:300]}"
+    generator = torch.Generator().manual_seed(0)
+    x = torch.randn(nodes, width, generator=generator)
+    pairs = torch.cat([torch.randint(nodes, (3 * nodes, 2), generator=generator), torch.arange(nodes).expand(2, -1).T])
+    pairs = pairs.unique(dim=0)  # (receiver, sender), sorted, with every loop.
+    found = predict(model, {"x": x, "edge_index": pairs.flip(1).T})[OUTPUT]
+    specs = interface_of(oracle).inputs
+    feed = {ends.features: x.expand(*batch, nodes, width), **_adjacency(ends, pairs, nodes, batch, specs)}
+    # The file does not say whether a fed rate is the share dropped or the share kept.
+    switches, best = [key for key in specs if key not in feed][:4], (math.inf, OUTPUT)
+    for values in itertools.product((0, 1), repeat=len(switches)):
+        fed = feed | dict(zip(switches, values, strict=True))
+        expected = predict(oracle, fed)[OUTPUT].reshape(-1, *found.shape)[0]
+        best = min(best, largest_difference({OUTPUT: found}, {OUTPUT: expected}))
+        if best[0] <= TOLERANCE:
+            break
+    if best[0] > TOLERANCE and any(getattr(part, name, 0) for part in model.modules() for name in _RATES):
+        return "Not compared with the op graph, whose dropout has fixed rates and cannot be turned off."
+    return _verdict(best, TOLERANCE, source)
+
+
+def check_outputs(
+    model: torch.nn.Module, graph: Mapping[str, Any], expected: Mapping[str, Tensor], tolerance: float
+) -> str:
+    """Compare `model` on `graph` with outputs that the user saved from TensorFlow."""
+    found = predict(model, graph)
+    if len(found) == len(expected) == 1:
+        found = dict(zip(expected, found.values(), strict=True))
+    if not expected or not set(expected) <= set(found):
+        raise InputError(f"--check: expected arrays named {', '.join(found)}, found {', '.join(expected) or 'none'}")
+    # TF1 models often carry a leading batch axis of 1.
+    shaped = {key: value[0] if value.shape == (1, *found[key].shape) else value for key, value in expected.items()}
+    for key, value in shaped.items():
+        if value.shape != found[key].shape:
+            raise Disagreement(
+                f"--check: {key!r} has shape {list(found[key].shape)}, but TensorFlow's {list(value.shape)}"
+            )
+    difference, output = largest_difference(found, shaped)
+    if difference > tolerance:
+        raise Disagreement(
+            f"--check: {output!r} differs from TensorFlow's by {difference:.2g}; at most {tolerance:g} is allowed"
+        )
+    return f"Largest difference from TensorFlow's saved outputs: {difference:.1e}."
+
+
+_RATES = ("input_dropout", "edge_dropout", "value_dropout")
+
+
+def _adjacency(
+    ends: Endpoints, pairs: Tensor, nodes: int, batch: list[int], specs: Mapping[str, Any]
+) -> dict[str, Tensor]:
+    if ends.indices is None:
+        mask = torch.full((nodes, nodes), -1e9).index_put_((pairs[:, 0], pairs[:, 1]), torch.zeros(()))
+        return {ends.values: mask.expand(*batch, nodes, nodes)}
+    shapes = [key for key, spec in specs.items() if spec.dtype == "int64" and key != ends.indices]
+    return {
+        ends.indices: pairs,
+        ends.values: torch.ones(len(pairs)),
+        **dict.fromkeys(shapes, torch.tensor([nodes, nodes])),
+    }
+
+
+def _verdict(worst: tuple[float, str], tolerance: float, source: Source) -> str:
+    difference, output = worst
+    if difference > tolerance:
+        raise Disagreement(
+            f"{source.path}: on a random graph, the converted layers and the file's own op graph differ by "
+            f"{difference:.2g} in {output!r}, and at most {tolerance:g} is allowed. The architecture does not tell the "
+            'whole model, as when an activation of its own has a Keras name. Convert it with route="ops" (--route ops).'
+        )
+    return f"Largest difference from the file's op graph on random graphs: {difference:.1e}."
