@@ -37,13 +37,13 @@ def convert(source: Path, output: Path, check: list[Path] | None, tolerance: flo
     if check:
         from torchgat.cli.check import check_against_tensorflow
 
-        conversion.notes.append(check_against_tensorflow(conversion, *check, tolerance))
+        conversion.notes.append(check_against_tensorflow(conversion, check[0], check[1], tolerance))
     torchgat.save(conversion.model, output)
     print_table(
         ("TensorFlow weight", "shape", "torchgat parameter"),
         ((row.tf_name, list(row.shape), row.parameter) for row in conversion.weights),
     )
-    _print_notes([conversion.fallback] * bool(conversion.fallback) + conversion.notes)
+    _print_notes([conversion.fallback, *conversion.notes] if conversion.fallback else conversion.notes)
     count = sum(weight.numel() for weight in conversion.model.parameters())
     print(f"\nWrote {output}: {count:,} parameters.")
 

@@ -4,6 +4,7 @@ import functools
 import math
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -134,10 +135,8 @@ def _convert_like(weights: Source, like: Source, root: str | None) -> Conversion
 
 def _convert_ops(source: Source, selection: dict[str, Any]) -> Conversion:
     if source.format == "TF1 checkpoint" and source.meta_graph and not selection.get("outputs"):
-        try:
+        with suppress(UnsupportedError):  # For another model than that of 2018, the importer asks for them.
             selection = {**selection, "outputs": {"output": endpoints_of(source).output}}
-        except UnsupportedError:
-            pass  # Not the 2018 model, so the importer asks for the outputs.
     return convert_ops(source, **selection)
 
 
@@ -146,5 +145,6 @@ def _fall_back(source: Source, reason: UnsupportedError) -> Conversion:
         conversion = convert_ops(source)
     except (UnsupportedError, InputError) as error:
         raise UnsupportedError(f"As layers: {reason}\nOp by op: {error}") from error
-    conversion.fallback = f"{source.path} was imported op by op, so it does not use the fused kernels, because: {' '.join(str(reason).split())}"
+    cause = " ".join(str(reason).split())
+    conversion.fallback = f"{source.path} was imported op by op, without the fused kernels, because: {cause}"
     return conversion

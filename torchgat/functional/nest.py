@@ -63,7 +63,8 @@ def _one_level(structure: Any) -> tuple[list[Any], pytree.TreeSpec]:
 
 def _children(structure: Any) -> dict[Any, Any]:
     if not isinstance(structure, Mapping):
-        return dict(enumerate(structure if isinstance(structure, _SEQUENCES) else _one_level(structure)[0]))
+        items: Any = structure if isinstance(structure, _SEQUENCES) else _one_level(structure)[0]
+        return dict(enumerate(items))
     try:
         return {key: structure[key] for key in sorted(structure)}
     except TypeError as error:

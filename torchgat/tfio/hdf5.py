@@ -5,7 +5,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import h5py
 import numpy as np
@@ -49,10 +49,11 @@ class Hdf5File:
     def _open(self) -> Iterator[tuple[h5py.File, bytes | None]]:
         try:
             with ExitStack() as stack:
-                stream, config = stack.enter_context(self.path.open("rb")), None
+                stream: IO[bytes] = stack.enter_context(self.path.open("rb"))
+                config = None
                 if stream.read(2) == b"PK":
                     archive = stack.enter_context(zipfile.ZipFile(stream))
-                    stream, config = stack.enter_context(archive.open("model.weights.h5")), archive.read("config.json")  # type: ignore[assignment]
+                    stream, config = stack.enter_context(archive.open("model.weights.h5")), archive.read("config.json")
                 yield stack.enter_context(h5py.File(stream, "r")), config
         except Exception as error:  # h5py maps the library's faults onto most built-in exception types.
             raise FileError(f"{self.path} is truncated or damaged: {error}") from error

@@ -53,7 +53,9 @@ def _check_keys(entry: dict[str, Any], allowed: tuple[str, ...], place: str) -> 
 
 def _model(entry: dict[str, Any], place: str, shared: dict[str, Any], spec: Any = None) -> dict[str, Any]:
     """A Functional model, in which a layer without `inputs` takes the one before it."""
-    layers = [{"class_name": "InputLayer", "name": _INPUT, "config": {"type_spec": spec}, "inbound_nodes": []}]
+    layers: list[dict[str, Any]] = [
+        {"class_name": "InputLayer", "name": _INPUT, "config": {"type_spec": spec}, "inbound_nodes": []}
+    ]
     for position, item in enumerate(entry["layers"]):
         at = f"{place}layers.{position}"
         layer = _layer(item, at, shared)

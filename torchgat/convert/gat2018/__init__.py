@@ -47,7 +47,7 @@ def endpoints_of(source: Source) -> Endpoints:
         features, adjacency = head.projection.source, head.scores.adjacency
         if not isinstance(features, Input) or adjacency is None:
             raise NotUnderstood("its first layer does not read placeholders")
-    indices = adjacency.indices and adjacency.indices.name
+    indices = adjacency.indices.name if adjacency.indices else None
     return Endpoints(features.name, features.shape, adjacency.values.name, indices, output)
 
 

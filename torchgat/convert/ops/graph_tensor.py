@@ -159,7 +159,7 @@ class GraphFeed:
         self.values[f"{edges}/{_SIZE}"] = op.emit("sizes_from_ids", edge_ids, count, "edge_index")
 
     def _note_totals(self) -> None:
-        """A set's sizes sum to a tensor's row count, which spares the model its sizes and an export a data-dependent size."""
+        """A set's sizes sum to a tensor's row count. Knowing that spares an export a data-dependent size."""
         for piece, features in self.spec.features.items():
             only = next(iter(features)) if len(features) == 1 else None
             witness = next(

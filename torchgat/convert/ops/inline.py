@@ -17,7 +17,7 @@ Nodes = dict[str, Node]
 
 
 def inline_calls(nodes: Nodes, functions: Mapping[str, Function], roots: Iterable[str]) -> Nodes:
-    """`roots` and their ancestors. The body of a call named `c` becomes nodes `c/...`, and `c` passes on its results."""
+    """`roots` and their ancestors. A call `c` becomes its body, as nodes `c/...`, and hands on the results."""
     reached = _ancestors(nodes, roots, lambda node: (*(port.node for port in node.inputs), *node.control_inputs))
     flat = {name: _numbered(node, nodes) for name, node in nodes.items() if name in reached}
     calls = [node for node in flat.values() if called(node, functions)]
@@ -88,7 +88,7 @@ def check_supported(scheduled: list[Node], functions: Mapping[str, Function]) ->
         if (node.op not in RULES and node.op not in STRUCTURAL) or (place and node.op in WRITERS):
             faults[node.op + (" inside If or While" if node.op in WRITERS else "")].append(place + node.name)
         for attribute in FUNCTION_ATTRIBUTES.get(node.op, ()):
-            name = getattr(node.attrs.get(attribute), "name", None)
+            name = getattr(node.attrs.get(attribute), "name", "")
             if name in functions and name not in seen:
                 seen.add(name)
                 body, arguments = as_call(functions[name])
@@ -100,7 +100,7 @@ def check_supported(scheduled: list[Node], functions: Mapping[str, Function]) ->
         raise UnsupportedError(
             "these ops have no torchgat form:\n  "
             + "\n  ".join(lines)
-            + "\nTo start after them or stop before them, name tensors with inputs= and outputs= (--input, --output-tensor)."
+            + "\nTo cut them off, name tensors with inputs= and outputs= (--input, --output-tensor)."
         )
 
 

@@ -100,12 +100,12 @@ class Op:
             return value.astype(object) if value.size <= _MAX_ITEMS else None
         if value.items is not None or value.shape is None or None in value.shape:
             return value.items
-        count = math.prod(value.shape)  # type: ignore[arg-type]
+        count = math.prod(value.shape)
         if count > _MAX_ITEMS:
             return None
         flat = self.program.call("reshape", value, [count])
         sizes = [Size.of(self.program, "item", self.program.call("select", flat, 0, i)) for i in range(count)]
-        return np.array(sizes, object).reshape(value.shape)  # type: ignore[arg-type]
+        return np.array(sizes, object).reshape(value.shape)
 
     def ints(self, value: Any) -> Any:
         """A tensor of integers as a list: element by element where their number is known."""

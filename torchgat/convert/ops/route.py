@@ -93,7 +93,8 @@ def _with_entry(description: Description, entry: Entry) -> Description:
     for key, spec in description.inputs.items():
         if spec.dtype in ("string", "resource", "variant") or spec.dtype.startswith(("complex", "dtype")):
             raise UnsupportedError(
-                f"the input {key} is not a dense array of numbers. Name a tensor after its preprocessing with inputs= (--input)."
+                f"the input {key} is not a dense array of numbers. "
+                "Name a tensor after its preprocessing with inputs= (--input)."
             )
     used = {name for spec in description.inputs.values() for name in (*(spec.shape or ()), spec.below, spec.sums_to)}
     return dataclasses.replace(

@@ -101,7 +101,7 @@ def _renames_results(meta: MetaGraph, traces: tuple[str, ...]) -> bool:
 
 
 def _ports(tensors: dict[str, TensorInfo]) -> dict[str, Port]:
-    ports = {}
+    ports: dict[str, Port] = {}
     for key, info in sorted(tensors.items()):
         parts = ("indices", "values", "dense_shape") if info.kind == "sparse" else range(len(info.ports))
         ports |= {
@@ -112,7 +112,7 @@ def _ports(tensors: dict[str, TensorInfo]) -> dict[str, Port]:
 
 
 def _captured_variables(meta: MetaGraph) -> dict[str, int]:
-    variables = {}
+    variables: dict[str, int] = {}
     for node in meta.graph.nodes.values() if meta.objects else ():
         trace = meta.objects.traces.get(called(node, meta.graph.functions))  # type: ignore[union-attr]
         if trace:
@@ -134,7 +134,7 @@ def _add_function_call(call: Call, meta: MetaGraph, name: str, trace_names: tupl
         )
     function, trace = next(iter(traces.items()))
     inputs = []
-    for position, (path, spec) in enumerate(tensors_in(trace.arguments)):
+    for position, (_, spec) in enumerate(tensors_in(trace.arguments)):
         own = spec.fields[2] if spec.name == "tf.TensorSpec" else ""
         key = own if own and own not in call.inputs else f"args_{position}"
         inputs.append(call.inputs.setdefault(key, Port(f"{name}_input_{position}")))

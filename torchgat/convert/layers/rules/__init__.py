@@ -1,5 +1,6 @@
 """One row per Keras class. A rule is `rule(scope, inputs, **call arguments)` and returns the layer's output."""
 
+from collections.abc import Container
 from functools import partial
 
 from torchgat.convert.layers.keras_tree import KerasLayer
@@ -67,7 +68,10 @@ RULES: dict[str, LayerRule] = {
     "GNN>ParseSingleExample": structure.parse_example,
 }
 
-_RECORDED = {"TFOpLambda": recorded_ops.TF_FUNCTIONS, "GNN>TFGNNOpLambda": recorded_ops.TFGNN_FUNCTIONS}
+_RECORDED: dict[str, Container[str]] = {
+    "TFOpLambda": recorded_ops.TF_FUNCTIONS,
+    "GNN>TFGNNOpLambda": recorded_ops.TFGNN_FUNCTIONS,
+}
 _LOOKUPS = ("Hashing", "HashedCrossing", "IntegerLookup", "StringLookup", "TextVectorization")
 _PASS_IDS = (
     "torchgat has no hashes or vocabularies. Pass the ids that it would produce: save the model without this "

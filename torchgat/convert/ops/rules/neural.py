@@ -34,5 +34,7 @@ RULES: dict[str, Rule] = {
     "BiasAdd": bias_add,
     "BiasAddV1": bias_add,
     "Conv2D": conv2d,
-    **dict.fromkeys(("FusedBatchNorm", "FusedBatchNormV2", "FusedBatchNormV3"), fused_batch_norm),
+    "FusedBatchNorm": fused_batch_norm,
+    "FusedBatchNormV2": fused_batch_norm,
+    "FusedBatchNormV3": fused_batch_norm,
 }
