@@ -4,12 +4,18 @@ import argparse
 import os
 import tempfile
 import time
+from collections.abc import Iterator
+from importlib.metadata import version
 from pathlib import Path
 
 import psutil
 import torch
 from benchmarks import checks, comparison, report
 from benchmarks.workloads import WORKLOADS
+
+PAGE = Path(__file__).resolve().parents[1] / "docs" / "performance.md"
+PAGE_PLOT = "images/benchmark.png"
+MARKER = "<!-- benchmark -->\n"
 
 
 def parse_options() -> argparse.Namespace:
@@ -23,6 +29,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--data", type=Path, help="PyG's folder for Cora and MUTAG; without it, random stand-ins")
     parser.add_argument("--tf-python", help="the python of an environment with tensorflow-gnn")
     parser.add_argument("--plot", type=Path, default="benchmark.png", help="default %(default)s")
+    parser.add_argument("--update-docs", action="store_true", help=f"replace the figures and plot of {PAGE.name}")
     return parser.parse_args()
 
 
@@ -33,23 +40,33 @@ def seconds_of_others() -> float:
     return busy - own.user - own.system - own.children_user - own.children_system
 
 
-def main() -> None:
-    options = parse_options()
+def sections(options: argparse.Namespace) -> Iterator[str]:
+    """The report in Markdown, a piece at a time as it is measured."""
     start, others = time.perf_counter(), seconds_of_others()
-    print(f"torch {torch.__version__}, {torch.get_num_threads()} threads")
+    yield f"torch {torch.__version__}, PyG {version('torch-geometric')}, {torch.get_num_threads()} threads."
     if options.graphs:
         with tempfile.TemporaryDirectory() as folder:
             results = comparison.compare(options.graphs, options.peers, options.data, options.tf_python, Path(folder))
-        print(f"\n{report.table(results)}", flush=True)
-        report.plot(results, options.plot)
-        print(f"\nWrote {options.plot}")
+        yield f"\n{report.table(results)}"
+        report.plot(results, PAGE.parent / PAGE_PLOT if options.update_docs else options.plot)
+        yield f"\n![The table as bars]({PAGE_PLOT if options.update_docs else options.plot})"
     if options.checks:
-        print("\n| check | result |\n|---|---|")
+        yield "\n| check | result |\n|---|---|"
     for name in options.checks:
         for label, result in checks.CHECKS[name](options.data):
-            print(f"| {label} | {result} |", flush=True)
+            yield f"| {label} | {result} |"
     share = (seconds_of_others() - others) / (time.perf_counter() - start) / (os.cpu_count() or 1)
-    print(f"\nOther work took {max(share, 0):.0%} of the machine meanwhile.")
+    yield f"\nOther work took {max(share, 0):.0%} of the machine during this run."
+
+
+def main() -> None:
+    options, printed = parse_options(), []
+    for section in sections(options):
+        print(section, flush=True)
+        printed.append(section)
+    if options.update_docs:
+        before, _, after = PAGE.read_text().split(MARKER)
+        PAGE.write_text(MARKER.join([before, "\n".join(["", *printed, "", ""]), after]))
 
 
 if __name__ == "__main__":
