@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from torchgat.convert.loading import load_tf_weights
     from torchgat.data.npz import load_graph
     from torchgat.export.onnx import export_onnx
+    from torchgat.export.program import export_program
     from torchgat.export.torchscript import export_torchscript
     from torchgat.models.predict import predict
     from torchgat.models.storage import load, save
@@ -19,6 +20,7 @@ __version__ = "0.1.0"
 __all__ = [
     "TorchGATError",
     "export_onnx",
+    "export_program",
     "export_torchscript",
     "from_tf",
     "functional",
@@ -33,6 +35,7 @@ __all__ = [
 # Imported on first use, since torch alone takes seconds.
 _HOMES = {
     "export_onnx": "export.onnx",
+    "export_program": "export.program",
     "export_torchscript": "export.torchscript",
     "from_tf": "convert.api",
     "load": "models.storage",

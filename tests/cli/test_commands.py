@@ -78,7 +78,7 @@ def test_demo(capsys, tmp_path, monkeypatch):
 
 def test_help_and_import_load_nothing_heavy():
     code = (
-        "import sys, torchgat.cli; torchgat.cli.build_parser(); assert 'torch' not in sys.modules\n"
+        "import sys, torchgat.cli; torchgat.cli.parser.build_parser(); assert 'torch' not in sys.modules\n"
         "import torchgat; torchgat.nn, torchgat.from_tf, torchgat.load\n"
         "print({'numba', 'lightning', 'onnx', 'torch_geometric', 'tensorflow'} & set(sys.modules))"
     )

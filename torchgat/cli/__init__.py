@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from torchgat.cli.parser import TRAINING_VERBS, build_parser
+from torchgat.cli.parser import TRAINING_VERBS, parse
 from torchgat.cli.printing import printable
 from torchgat.errors import TorchGATError
 
@@ -18,7 +18,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
             training.run(arguments)
         else:
-            options = vars(build_parser().parse_args(arguments))
+            options = parse(arguments)
             options.pop("run")(**options)
     except TorchGATError as error:
         print("error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)

@@ -7,7 +7,12 @@ import torchgat
 from torchgat.cli.printing import print_table, printable
 from torchgat.errors import InputError
 
-_EXPORTERS = {".onnx": "export_onnx", ".pt": "export_torchscript"}
+# For each suffix, the function and the options that it takes.
+_EXPORTERS = {
+    ".onnx": ("export_onnx", {"attention", "optimize_for"}),
+    ".pt": ("export_torchscript", set()),
+    ".pt2": ("export_program", {"attention"}),
+}
 
 
 def inspect(source: Path, architecture: bool, root: str | None) -> None:
@@ -48,15 +53,25 @@ def convert(source: Path, output: Path, check: list[Path] | None, tolerance: flo
     print(f"\nWrote {output}: {count:,} parameters.")
 
 
-def export(source: Path, output: Path, example: Path | None) -> None:
-    exporter = _EXPORTERS.get(output.suffix.lower())
-    if exporter is None:
+def export(source: Path, output: Path, example: Path | None, **options: Any) -> None:
+    if output.suffix.lower() not in _EXPORTERS:
         raise InputError(f"-o {output}: the suffix picks the format; expected one of {', '.join(_EXPORTERS)}")
+    exporter, accepted = _EXPORTERS[output.suffix.lower()]
+    options = {name: value for name, value in options.items() if value}
+    if unfit := sorted(set(options) - accepted):
+        suffixes = " or ".join(suffix for suffix, (_, names) in _EXPORTERS.items() if unfit[0] in names)
+        raise InputError(f"--{unfit[0].replace('_', '-')}: works with {suffixes}, not with {output.suffix}")
     if output.resolve() == source.resolve():
         raise InputError(f"-o {output}: that is the model being exported")
     model = torchgat.load(source)
-    difference = getattr(torchgat, exporter)(model, output, example and torchgat.load_graph(example))
+    difference = getattr(torchgat, exporter)(model, output, example and torchgat.load_graph(example), **options)
     print(f"Wrote {output}. On a test graph it differs from PyTorch by {difference:.1e}.")
+
+
+def explain(**options: Any) -> None:
+    from torchgat.cli.explain import run
+
+    run(**options)
 
 
 def _print_notes(notes: list[str]) -> None:

@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from torchgat import __version__
 from torchgat.cli import commands, demo
@@ -69,9 +70,42 @@ def build_parser() -> argparse.ArgumentParser:
 
     command = add("export", commands.export, "write a model for another runtime", "model.safetensors -o model.onnx")
     command.add_argument("source", type=Path, help="a .safetensors model, or a .ckpt of `torchgat fit`")
-    command.add_argument("-o", "--output", type=Path, required=True, help=".onnx for ONNX, .pt for TorchScript")
+    command.add_argument(
+        "-o", "--output", type=Path, required=True, help=".onnx, .pt (TorchScript) or .pt2 (torch.export)"
+    )
+    command.add_argument("--attention", action="store_true", help="add the attention weights to the outputs")
+    command.add_argument(
+        "--optimize-for", choices=["onnxruntime"], help="write ONNX that is faster there, and less portable"
+    )
     command.add_argument("--example", type=Path, help="a graph.npz to check on as well; some op graphs need one")
+
+    example = "best.ckpt --node 1358 -o node.png --data.root data"
+    command = add("explain", commands.explain, "draw what a node attends to, and write it as a table", example)
+    command.description = (
+        f"{command.description}.\nThe graph comes from --config and --data.* flags, as for `torchgat predict`."
+    )
+    command.add_argument("source", type=Path, help="a .safetensors model, or a .ckpt of `torchgat fit`")
+    command.add_argument("--node", required=True, help="its id in your data, or else its row from 0")
+    command.add_argument("--node-set", help="its node set, if the id occurs in several")
+    command.add_argument(
+        "-o", "--output", type=Path, required=True, help="NAME.png or NAME.svg; the table goes to NAME.attention.csv"
+    )
     return parser
+
+
+def parse(arguments: list[str]) -> dict[str, Any]:
+    """The command's function under "run", and its arguments."""
+    parser = build_parser()
+    if arguments[:1] != ["explain"]:
+        return vars(parser.parse_args(arguments))
+    # Split by hand, or argparse would take the value of a flag that it does not know for the model.
+    own, data_flags, words = [], [], iter(arguments)
+    for word in words:
+        if word.startswith(("--data.", "--config")) or word == "-c":
+            data_flags += [word] if "=" in word else [word, next(words, "")]
+        else:
+            own.append(word)
+    return {**vars(parser.parse_args(own)), "data_flags": data_flags}
 
 
 def _pair(text: str) -> tuple[str, str]:

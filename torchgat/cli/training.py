@@ -55,6 +55,15 @@ def run(argv: list[str]) -> dict[str, float]:
             raise InputError(f"trainer: {error}") from error
 
 
+def read_as_predict(weights: Path, flags: list[str]) -> tuple[torch.nn.Module, GraphDataModule]:
+    """A trained model, and the data that `predict` would give it under these flags."""
+    source = ["--ckpt_path" if weights.suffix.lower() == ".ckpt" else "--model.init_from", str(weights)]
+    with quiet_lightning():
+        reader = _DataReader("predict", _with_config_paths([*flags, *source]))
+    assert reader.trained is not None
+    return reader.trained, reader.datamodule
+
+
 def _with_config_paths(flags: list[str]) -> list[str]:
     resolved: list[str] = []
     for flag in flags:
@@ -267,6 +276,17 @@ class _TrainingCLI(LightningCLI):
     def _say(self, text: str, note: bool = False) -> None:
         if self.trainer.is_global_zero:
             print(printable(text), file=sys.stderr if note else sys.stdout)
+
+
+class _DataReader(_TrainingCLI):
+    def before_instantiate_classes(self) -> None:
+        """No predictions are written, so their path is not checked."""
+
+    def instantiate_classes(self) -> None:
+        self.datamodule = GraphDataModule(**self.options.data.as_dict(), model=self.trained)
+
+    def _run_subcommand(self, subcommand: str) -> None:
+        """Reading the data was all."""
 
 
 def _listed(metrics: Mapping[str, float]) -> str:

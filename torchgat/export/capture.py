@@ -1,35 +1,56 @@
 """Capturing a model with `torch.export`, its node, edge and graph counts left open."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental import _config as shape_config
 
 from torchgat.export.subject import Subject
+from torchgat.models.description import OUTPUT
 
 
-class _Positional(torch.nn.Module):
-    """The model with one argument per input and one result per output, as ONNX has them."""
+class _Flat(torch.nn.Module):
+    """One argument per input and one result per output, as ONNX has them."""
 
     def __init__(self, subject: Subject) -> None:
         super().__init__()
-        self.model, self.interface = subject.model, subject.interface
+        self.model, self.subject = subject.model, subject
 
-    def forward(self, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.interface.call(self.model, dict(zip(self.interface.inputs, tensors, strict=True))).values())
+    def outputs(self, tensors: tuple[Tensor, ...]) -> dict[str, Tensor]:
+        return self.subject.call(dict(zip(self.subject.interface.inputs, tensors, strict=True)))
+
+    def forward(self, *tensors: Any) -> Any:
+        return tuple(self.outputs(tensors).values())
 
 
-def capture_positional(subject: Subject) -> ExportedProgram:
+class _AsCalled(_Flat):
+    """The model's own call, without the arguments that it does not use."""
+
+    def forward(self, *arguments: Any) -> Any:
+        interface = self.subject.interface
+        outputs = self.outputs(
+            tuple(arguments[0][key] for key in interface.inputs) if interface.takes_dict else arguments
+        )
+        return outputs[OUTPUT] if list(outputs) == [OUTPUT] else outputs
+
+
+def capture(subject: Subject, flat: bool) -> ExportedProgram:
     fixed = subject.interface.fixed_sizes
-    open_axes = tuple(
-        {axis: Dim.DYNAMIC for axis, size in enumerate(spec.shape or ()) if isinstance(size, str) and size not in fixed}
-        for spec in subject.interface.inputs.values()
-    )
+    open_axes = {
+        key: {
+            axis: Dim.AUTO for axis, size in enumerate(spec.shape or ()) if isinstance(size, str) and size not in fixed
+        }
+        for key, spec in subject.interface.inputs.items()
+    }
+    sample = {key: subject.sample[key] for key in open_axes}
+    as_dict = subject.interface.takes_dict and not flat
     # Otherwise sizes 0 and 1 would be special cases that the captured graph does not cover.
     with shape_config.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
         return torch.export.export(
-            _Positional(subject).eval(),
-            tuple(subject.sample.values()),
-            dynamic_shapes=(open_axes,),
+            (_Flat if flat else _AsCalled)(subject).eval(),
+            (sample,) if as_dict else tuple(sample.values()),
+            dynamic_shapes=((open_axes,) if as_dict else tuple(open_axes.values()),),
             prefer_deferred_runtime_asserts_over_guards=True,
         )

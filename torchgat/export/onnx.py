@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import secrets
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -13,27 +14,47 @@ import torch
 
 from torchgat.atomic import atomic_write
 from torchgat.errors import UnsupportedError
-from torchgat.export.capture import capture_positional
+from torchgat.export.blocks import reduce_in_blocks
+from torchgat.export.capture import capture
 from torchgat.export.portable import DECOMPOSITIONS
 from torchgat.export.subject import Subject, Tensors, exporting, refuse_state_and_control_flow
+from torchgat.functional.overrides import overriding
+from torchgat.models.describe import annotations_of
+from torchgat.nn.layer import check_choice
 
 # The first with a maximum in ScatterElements.
 OPSET = 18
+_MAX_INLINE_BYTES = 2_000_000_000  # A protobuf message ends at 2 GiB.
 
 
-def export_onnx(model: torch.nn.Module, path: str | Path, example: Mapping[str, Any] | None = None) -> float:
+def export_onnx(
+    model: torch.nn.Module,
+    path: str | Path,
+    example: Mapping[str, Any] | None = None,
+    *,
+    attention: bool = False,
+    optimize_for: str | None = None,
+) -> float:
     """Write `model` as ONNX with open node, edge and graph counts.
 
     The file is first run in onnxruntime on a graph of another size, and is written only if it agrees with
-    PyTorch. Returns the largest difference. `example` is a graph to check on as well; a module of your own
-    needs one to show its inputs.
+    PyTorch. Returns the largest difference.
+
+    Args:
+        model: A torchgat model or layer, or a module of your own.
+        path: The file to write. Weights past 2 GB go to a `.data` file beside it.
+        example: A graph to check on as well. A module of your own needs one to show its inputs.
+        attention: Add each attention layer's edges and weights to the outputs.
+        optimize_for: "onnxruntime" writes a form that is several times faster there, and less portable.
     """
+    check_choice("optimize_for", optimize_for, (None, "onnxruntime"))
     refuse_state_and_control_flow(model, "ONNX")
-    with exporting(model, example, "ONNX") as subject, atomic_write(path) as scratch:
+    with exporting(model, example, "ONNX", attention) as subject, atomic_write(path) as scratch:
         outputs = list(subject.run(subject.sample))
-        program = _translate(subject, outputs)
-        _refuse_unsafe_nodes(program.model)
-        program.save(scratch)
+        with overriding(reduce=reduce_in_blocks if optimize_for else None):
+            translated = _translate(subject, outputs)
+        _refuse_unsafe_nodes(translated)
+        _save(translated, scratch)
         options = onnxruntime.SessionOptions()
         options.log_severity_level = 4
         session = onnxruntime.InferenceSession(scratch, options, providers=["CPUExecutionProvider"])
@@ -45,10 +66,10 @@ def export_onnx(model: torch.nn.Module, path: str | Path, example: Mapping[str, 
         return subject.check(run_file, path)
 
 
-def _translate(subject: Subject, outputs: list[str]) -> torch.onnx.ONNXProgram:
+def _translate(subject: Subject, outputs: list[str]) -> onnx_ir.Model:
     inputs = subject.interface.inputs
     program = torch.onnx.export(
-        capture_positional(subject).run_decompositions(DECOMPOSITIONS),
+        capture(subject, flat=True).run_decompositions(DECOMPOSITIONS),
         input_names=list(inputs),
         # A graph that passes through the model has the same keys on both sides, and ONNX names are unique.
         output_names=[f"output/{key}" if key in inputs else key for key in outputs],
@@ -65,7 +86,16 @@ def _translate(subject: Subject, outputs: list[str]) -> torch.onnx.ONNXProgram:
     model.producer_name, model.producer_version = "torchgat", version("torchgat")
     model.metadata_props["torchgat_version"] = version("torchgat")
     model.metadata_props["inputs"] = json.dumps({key: dataclasses.asdict(spec) for key, spec in inputs.items()})
-    return program
+    if labels := annotations_of(subject.model).get("labels"):
+        model.metadata_props["labels"] = json.dumps(labels)
+    return model
+
+
+def _save(model: onnx_ir.Model, path: Path) -> None:
+    size = sum(value.const_value.nbytes for value in model.graph.initializers.values() if value.const_value)
+    # A name of its own, so that an earlier file at `path` keeps its weights until it is replaced.
+    weights = f"{path.name}.{secrets.token_hex(4)}.data" if size > _MAX_INLINE_BYTES else None
+    onnx_ir.save(model, path, format="protobuf", external_data=weights)
 
 
 def _name_open_sizes(model: onnx_ir.Model, subject: Subject) -> None:

@@ -21,6 +21,7 @@ from torchgat.models.description import Description
 from torchgat.models.interface import Interface, interface_of
 from torchgat.models.predict import evaluating
 from torchgat.models.random_graphs import guessed_graphs
+from torchgat.nn.attention_weights import recording_attention
 
 Tensors = dict[str, Tensor]
 
@@ -33,12 +34,23 @@ class Subject:
     interface: Interface
     sample: Tensors
     probes: list[Tensors]
+    attention: bool = False
+
+    def call(self, tensors: Tensors) -> Tensors:
+        """The outputs of the exported model."""
+        if not self.attention:
+            return self.interface.call(self.model, tensors)
+        with recording_attention(self.model) as layers:
+            outputs = self.interface.call(self.model, tensors)
+        for name, layer in layers.items():
+            outputs |= {f"attention/{name}/{key}": value for key, value in layer._asdict().items()}
+        return outputs
 
     def run(self, tensors: Tensors) -> Tensors:
         # A model with state must meet the exported file in the state that the file holds.
         state = [(buffer, buffer.clone()) for buffer in self.model.buffers()]
         with torch.no_grad():
-            outputs = {key: value.clone() for key, value in self.interface.call(self.model, tensors).items()}
+            outputs = {key: value.clone() for key, value in self.call(tensors).items()}
             for buffer, before in state:
                 buffer.copy_(before)
         return outputs
@@ -55,7 +67,9 @@ class Subject:
 
 
 @contextmanager
-def exporting(model: torch.nn.Module, example: Mapping[str, Any] | None, target: str) -> Iterator[Subject]:
+def exporting(
+    model: torch.nn.Module, example: Mapping[str, Any] | None, target: str, attention: bool = False
+) -> Iterator[Subject]:
     """Prepare `model` without changing it, keep the exporters quiet, and give their failures one type."""
     interface_of(model, example)  # Refuses what is no model, before anything is asked of it.
     if spoiled := [name for name, weight in model.named_parameters() if weight.isnan().any()]:
@@ -67,7 +81,7 @@ def exporting(model: torch.nn.Module, example: Mapping[str, Any] | None, target:
     logging.disable(logging.ERROR)
     try:
         with evaluating(model), warnings.catch_warnings(action="ignore"):
-            yield _with_samples(model, interface, example)
+            yield dataclasses.replace(_with_samples(model, interface, example), attention=attention)
     except TorchGATError:
         raise
     except Exception as error:  # The exporters and runtimes have no common error type.

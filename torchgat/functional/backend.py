@@ -7,6 +7,7 @@ from torch import Tensor
 
 from torchgat.errors import InputError
 from torchgat.functional.indices import is_eager
+from torchgat.functional.overrides import overrides
 
 
 def requested_backend() -> str:
@@ -14,7 +15,7 @@ def requested_backend() -> str:
     backend = os.environ.get("TORCHGAT_BACKEND", "")
     if backend not in ("", "fused", "reference"):
         raise InputError(f"TORCHGAT_BACKEND: expected 'fused' or 'reference', found {backend!r}")
-    return backend
+    return backend if overrides.watch is None else "reference"  # Only the reference holds the weights.
 
 
 def is_transformed() -> bool:

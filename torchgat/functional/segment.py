@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchgat.errors import InputError
 from torchgat.functional.indices import as_indices, check_indices
+from torchgat.functional.overrides import reduce_by_override, show_weights
 from torchgat.functional.torch_scatter import reduce_with_torch_scatter, takes_torch_scatter
 
 
@@ -54,26 +55,31 @@ def softmax_rows(rows: Tensor, ids: Tensor, num_segments: int) -> Tensor:
     """`segment_softmax` for one id per row, all known to be in range."""
     peak = reduce_rows(rows.detach(), ids, num_segments, "amax")
     weights = (rows - peak.index_select(0, ids)).exp()
-    return weights / reduce_rows(weights, ids, num_segments, "sum").index_select(0, ids)
+    weights = weights / reduce_rows(weights, ids, num_segments, "sum").index_select(0, ids)
+    if not torch.jit.is_scripting():
+        show_weights(weights)
+    return weights
 
 
 def reduce_rows(rows: Tensor, ids: Tensor, num_segments: int, reduction: str) -> Tensor:
     """Reduce rows [E, ...] to [num_segments, ...] by ids [E] that are known to be in range."""
+    if not torch.jit.is_scripting():
+        overridden = reduce_by_override(rows, ids, num_segments, reduction)
+        if overridden is not None:
+            return overridden
     # Not index_add: ONNX spells that ScatterND, which loses updates on several onnxruntime threads.
     index = ids.reshape([-1] + [1] * (rows.dim() - 1)).expand_as(rows)
     shape = [num_segments] + list(rows.shape[1:])
     if reduction == "sum":
         return rows.new_zeros(shape).scatter_add(0, index, rows)
-    start = _neutral_element(rows, reduction).expand(shape)
+    start = neutral_element(rows, reduction).expand(shape)
     return start.scatter_reduce(0, index, rows, reduction, include_self=True)
 
 
 def _reduce(data: Tensor, segment_ids: Tensor, num_segments: int, reduction: str) -> Tensor:
     rows, slots = _rows_and_slots(data, segment_ids, num_segments)
     if not torch.jit.is_scripting() and reduction != "prod" and takes_torch_scatter(rows):
-        return reduce_with_torch_scatter(rows, slots, num_segments + 1, reduction, _neutral_element(rows, reduction))[
-            1:
-        ]
+        return reduce_with_torch_scatter(rows, slots, num_segments + 1, reduction, neutral_element(rows, reduction))[1:]
     return reduce_rows(rows, slots, num_segments + 1, reduction)[1:]
 
 
@@ -90,9 +96,9 @@ def _rows_and_slots(data: Tensor, segment_ids: Tensor, num_segments: int) -> tup
     return rows, segment_ids.flatten().clamp(min=-1) + 1
 
 
-def _neutral_element(like: Tensor, reduction: str) -> Tensor:
-    if reduction == "prod":
-        return like.new_ones([])
+def neutral_element(like: Tensor, reduction: str) -> Tensor:
+    if reduction == "sum" or reduction == "prod":
+        return like.new_full([], int(reduction == "prod"))
     if like.is_floating_point():
         highest = _highest_float(like.dtype)
         return like.new_full([], highest if reduction == "amin" else -highest)

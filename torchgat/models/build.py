@@ -13,6 +13,7 @@ from torchgat.models.control_flow import CONTROL_FLOW
 from torchgat.models.description import Description, Input, input_name, is_reference
 from torchgat.models.functions import FUNCTIONS, checked_input, graph_input
 from torchgat.models.modules import build_module
+from torchgat.nn.layer import Layer
 
 _ARGUMENTS = ("x", "edge_index", "edge_attr", "batch")
 
@@ -21,6 +22,8 @@ class Model(fx.GraphModule):
     """A model built from steps. `print(model.code)` shows its forward pass."""
 
     __jit_ignored_attributes__ = ("_description",)
+
+    attention_weights = Layer.attention_weights
 
     def __reduce__(self) -> tuple[Any, ...]:
         # GraphModule would trace its own code again, through our functions.

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from torchgat.errors import InputError
+from torchgat.nn.attention_weights import AttentionWeights, attention_weights
 from torchgat.nn.initializers import Initializer, initialize
 
 Regularizer = Mapping[str, float] | None
@@ -56,6 +57,13 @@ class Layer(nn.Module):
         self._weight_rules[name] = (initializer, regularizer or {}, transposed)
         initialize(weight.T if transposed else weight, initializer)
         return weight
+
+    def attention_weights(self, *args: Any, **kwargs: Any) -> dict[str, AttentionWeights]:
+        """Call the module, and return each attention layer's edges and weights [E, heads] by its name.
+
+        The edges are the caller's, in the caller's order, followed by any loops that the layer added.
+        """
+        return attention_weights(self, *args, **kwargs)
 
     def reset_parameters(self) -> None:
         """Draw every weight of this layer and its parts again."""

@@ -1,0 +1,1 @@
+"""Attention as tables and pictures."""

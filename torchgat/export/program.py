@@ -1,0 +1,41 @@
+"""Export to a `torch.export` archive."""
+
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from torchgat.atomic import atomic_write
+from torchgat.export.capture import capture
+from torchgat.export.subject import Tensors, exporting, refuse_state_and_control_flow
+from torchgat.models.description import OUTPUT
+
+
+def export_program(
+    model: torch.nn.Module, path: str | Path, example: Mapping[str, Any] | None = None, *, attention: bool = False
+) -> float:
+    """Write `model` as a .pt2 archive with open sizes, which `torch.export.load(path).module()` opens.
+
+    That takes the model's inputs by position, or as a dict of exactly those keys if the model takes a dict.
+    The other arguments and the result are `export_onnx`'s.
+    """
+    refuse_state_and_control_flow(model, "torch.export")
+    with exporting(model, example, "torch.export", attention) as subject, atomic_write(path) as scratch:
+        program = capture(subject, flat=False)
+        for node in program.graph.nodes:
+            node.meta.pop("stack_trace", None)  # It has the paths of this installation.
+        archive = io.BytesIO()
+        torch.export.save(program, archive)
+        scratch.write_bytes(archive.getbuffer())  # Through Python, so that a full disk is an OSError.
+        with scratch.open("rb") as file:
+            loaded = torch.export.load(file).module()
+
+        def run_file(tensors: Tensors) -> Tensors:
+            ordered = {key: tensors[key] for key in subject.interface.inputs}
+            with torch.no_grad():
+                result = loaded(ordered) if subject.interface.takes_dict else loaded(*ordered.values())
+            return result if isinstance(result, dict) else {OUTPUT: result}
+
+        return subject.check(run_file, path)
