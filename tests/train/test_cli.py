@@ -176,3 +176,12 @@ def test_the_cora_config_learns(capsys):
     shutil.copytree(DATA / "Planetoid/Cora/raw", "planetoid/Cora/raw", copy_function=shutil.copyfile)
     run(f"{FIT} --data.dataset Cora --data.root planetoid --trainer.max_epochs 60".split())
     assert printed(capsys, f"test --ckpt_path {BEST}")["test_accuracy"] > 0.75
+
+
+@needs_data
+@pytest.mark.parametrize(("name", "accuracy"), [("Cora", 0.835), ("CiteSeer", 0.73)])
+def test_the_shipped_models_score_what_their_cards_say(name, accuracy):
+    shutil.copytree(DATA / f"Planetoid/{name}/raw", f"data/{name}/raw", copy_function=shutil.copyfile)
+    model = ROOT / f"checkpoints/{name.lower()}.safetensors"
+    score = run(["test", "--data.dataset", name, "--model.init_from", str(model)])
+    assert score["test_accuracy"] == pytest.approx(accuracy, abs=5e-4)

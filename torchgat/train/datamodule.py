@@ -214,6 +214,7 @@ class GraphDataModule(LightningDataModule):
     def _sampler(self, disjoint: bool) -> Any:
         from torchgat.data.sampling import NeighborSampler
 
+        assert self.fan_out is not None
         if disjoint not in self._samplers:  # Each holds an index of all edges.
             options: dict[str, Any] = {"receiver_tag": self.receiver_tag, "disjoint": disjoint}
             self._samplers[disjoint] = NeighborSampler(self.graphs, self.fan_out, **options)
