@@ -1,5 +1,7 @@
 """The products for large graphs, against their plain forms."""
 
+from functools import partial
+
 import pytest
 import torch
 
@@ -26,3 +28,11 @@ def test_head_dots_of_many_nodes():
 
     inputs = [torch.randn(shape, requires_grad=True) for shape in [(2000, 3, 5), (3, 5), (3, 5)]]
     torch.testing.assert_close(with_gradients(head_dots, inputs), with_gradients(plain, inputs))
+
+
+def test_head_dots_from_a_narrow_input():
+    def dots(x, weight, first, second, folded):
+        return head_dots(linear(x, weight).view(-1, 3, 5), first, second, *((x, weight) if folded else ()))
+
+    inputs = [(torch.randn(shape) / 2).requires_grad_() for shape in [(2000, 4), (15, 4), (3, 5), (3, 5)]]
+    torch.testing.assert_close(*(with_gradients(partial(dots, folded=folded), inputs) for folded in (True, False)))

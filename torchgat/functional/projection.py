@@ -18,13 +18,22 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return torch.nn.functional.linear(x, weight, bias)
 
 
-def head_dots(values: Tensor, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-    """values [N, H, C] times each of two weights [H, C], summed over C -> two of [N, H]."""
+def head_dots(
+    values: Tensor, first: Tensor, second: Tensor, x: Tensor | None = None, weight: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """values [N, H, C] times each of two weights [H, C], summed over C -> two of [N, H].
+
+    Where `values` is `linear(x, weight)`, passing those lets a narrower `x` stand in for it.
+    """
     if not torch.jit.is_scripting() and _suits_block_product(values, first, second):
         # One product with a block-diagonal matrix, in place of six passes over `values` forward and backward.
         heads = values.size(1)
         blocks = torch.eye(heads, dtype=values.dtype, device=values.device).unsqueeze(2)
-        dots = linear(values.flatten(1), torch.cat([blocks * first, blocks * second]).flatten(1))
+        matrix = torch.cat([blocks * first, blocks * second]).flatten(1)
+        if x is not None and weight is not None and weight.size(1) < weight.size(0) < x.size(0):
+            dots = linear(x, matrix @ weight)
+        else:
+            dots = linear(values.flatten(1), matrix)
         return dots[:, :heads], dots[:, heads:]
     return (values * first).sum(2), (values * second).sum(2)
 

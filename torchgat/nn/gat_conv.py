@@ -92,7 +92,7 @@ class GATConv(Convolution):
         if x.dim() != 2:
             raise InputError(f"x: expected shape [nodes, {self.receiver_channels}], found {list(x.shape)}")
         values, residual = self._project(x)
-        query, key = self._score_terms(values)
+        query, key = self._score_terms(values, None if self.training and self.input_dropout > 0 else x)
         if self.training and self.value_dropout > 0:
             values = drop_features(values, self.value_dropout)
         ones = query.new_ones([self.num_heads, 1])
@@ -103,8 +103,8 @@ class GATConv(Convolution):
         pooled = pooled + self.bias if residual is None else pooled + self.bias + residual
         return merge_heads(self.activation(pooled), x, self.num_heads, self.heads_merge_type)
 
-    def _score_terms(self, values: Tensor) -> tuple[Tensor, Tensor]:
-        query, key = head_dots(values, self.receiver_attention, self.sender_attention)
+    def _score_terms(self, values: Tensor, undropped_x: Tensor | None) -> tuple[Tensor, Tensor]:
+        query, key = head_dots(values, self.receiver_attention, self.sender_attention, undropped_x, self.weight)
         return (query + self.receiver_bias).unsqueeze(2), (key + self.sender_bias).unsqueeze(2)
 
     def _project(self, x: Tensor) -> tuple[Tensor, Tensor | None]:
