@@ -14,10 +14,13 @@ from torchgat.errors import FileError
 def atomic_write(path: str | Path) -> Iterator[Path]:
     """Yield a scratch path of the same name, which replaces `path` if the block succeeds.
 
-    Files that the block writes beside the scratch path move too, ahead of the main file.
+    Files that the block writes beside the scratch path move too, ahead of the main file. Where the earlier file
+    depends on such files, give the new ones other names: a kill may fall between two moves.
     """
     target = Path(path)
     try:
+        if target.exists() and not target.is_file():
+            raise FileError(f"{target}: cannot be written: it is a {'folder' if target.is_dir() else 'special file'}")
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".torchgat-", dir=target.parent) as folder:
             scratch = Path(folder, target.name)
@@ -25,9 +28,12 @@ def atomic_write(path: str | Path) -> Iterator[Path]:
             mode = (target if target.is_file() else scratch).stat().st_mode  # Some writers ignore the umask.
             yield scratch
             scratch.chmod(mode | stat.S_IWUSR)
-            for written in [*(set(Path(folder).iterdir()) - {scratch}), scratch]:
+            sidecars = sorted(set(Path(folder).iterdir()) - {scratch})
+            # A full disk may only show when a file is flushed, so none moves before all are.
+            for written in (*sidecars, scratch):
                 with written.open("rb+") as file:
                     os.fsync(file.fileno())
+            for written in (*sidecars, scratch):
                 written.replace(target.with_name(written.name))
     except OSError as error:
         raise FileError(f"{target}: cannot be written: {error.strerror or error}") from error

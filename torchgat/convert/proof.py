@@ -9,10 +9,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchgat.convert.allowance import Allowance
 from torchgat.convert.gat2018 import Endpoints
 from torchgat.convert.ops.route import convert_ops
-from torchgat.errors import InputError, TorchGATError, UnsupportedError
+from torchgat.errors import FileError, InputError, TorchGATError, UnsupportedError
+from torchgat.limits import MAX_MADE_VALUES, OverLimit, check_limit
 from torchgat.models.compare import TOLERANCE, largest_difference
+from torchgat.models.control_flow import While
 from torchgat.models.description import OUTPUT
 from torchgat.models.interface import interface_of
 from torchgat.models.predict import predict
@@ -22,6 +25,10 @@ from torchgat.tfio.source import Source
 HALF_PRECISION_TOLERANCE = 5e-2
 _MAX_DENSE_PAIRS = 5000**2
 _MAX_FIXED_ROWS = 1_000_000
+_MAX_TOTAL = 1 << 29  # Values computed in one run.
+_MAX_DENSE_TOTAL = 1 << 32
+_CALLS_PER_STEP = 200
+_RUN_ERRORS = (ArithmeticError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 class Disagreement(TorchGATError):
@@ -31,9 +38,13 @@ class Disagreement(TorchGATError):
 def prove_layers(model: torch.nn.Module, source: Source) -> str:
     """Compare `model` with the op graph of the Keras SavedModel that it came from. Returns a line for the user."""
     try:
-        oracle = convert_ops(source)
+        return _prove_layers(model, source)
     except UnsupportedError as error:
-        return f"Not compared with the op graph: {' '.join(str(error).split())[:300]}"
+        return _not_compared(error)
+
+
+def _prove_layers(model: torch.nn.Module, source: Source) -> str:
+    oracle = convert_ops(source)
     offered, ours = oracle.offered, interface_of(model).inputs
     assert offered is not None
     if not set(ours) <= set(offered.inputs) or max(offered.fixed_sizes.values(), default=0) > _MAX_FIXED_ROWS:
@@ -47,10 +58,13 @@ def prove_layers(model: torch.nn.Module, source: Source) -> str:
     differences = []
     for seed in range(3):
         graph = random_graph(inputs, seed, size=4 + 2 * seed, fixed=offered.fixed_sizes)
-        found = predict(model, graph)
         try:
-            expected = predict(oracle.model, graph)
-        except (InputError, IndexError, RuntimeError) as error:
+            found = _trial(model, graph)
+        except _RUN_ERRORS as error:
+            raise FileError(f"{source.path}: its layers do not run on the inputs that it declares: {error}") from error
+        try:
+            expected = _trial(oracle.model, graph)
+        except _RUN_ERRORS as error:
             return f"Not compared with the op graph, which does not run on a random graph: {error}"
         if len(found) == len(expected) == 1:
             expected = dict(zip(found, expected.values(), strict=True))
@@ -62,26 +76,33 @@ def prove_layers(model: torch.nn.Module, source: Source) -> str:
 
 def prove_2018(model: torch.nn.Module, ends: Endpoints, source: Source) -> str:
     """Compare a sparse GAT with the TF1 graph that it came from, on a random graph of the size that that fixes."""
+    try:
+        return _prove_2018(model, ends, source)
+    except UnsupportedError as error:
+        return _not_compared(error)
+    except _RUN_ERRORS as error:
+        return f"Not compared with the op graph, which does not run on a random graph: {error}"
+
+
+def _prove_2018(model: torch.nn.Module, ends: Endpoints, source: Source) -> str:
     *batch, nodes, width = (size or 1 for size in ends.features_shape)
     nodes = ends.features_shape[-2] or 17
     if ends.indices is None and math.prod(batch) * nodes**2 > _MAX_DENSE_PAIRS:
         return f"Not compared with the op graph, which holds a dense matrix for {nodes:,} nodes."
-    try:
-        oracle = convert_ops(source, outputs={OUTPUT: ends.output}).model
-    except UnsupportedError as error:
-        return f"Not compared with the op graph: {' '.join(str(error).split())[:300]}"
+    check_limit(math.prod(batch) * nodes * max(width, 8), MAX_MADE_VALUES, "values in a random graph for the model")
+    oracle = convert_ops(source, outputs={OUTPUT: ends.output}).model
     generator = torch.Generator().manual_seed(0)
     x = torch.randn(nodes, width, generator=generator)
     pairs = torch.cat([torch.randint(nodes, (3 * nodes, 2), generator=generator), torch.arange(nodes).expand(2, -1).T])
     pairs = pairs.unique(dim=0)  # (receiver, sender), sorted, with every loop.
-    found = predict(model, {"x": x, "edge_index": pairs.flip(1).T})[OUTPUT]
+    found = _trial(model, {"x": x, "edge_index": pairs.flip(1).T})[OUTPUT]
     specs = interface_of(oracle).inputs
     feed = {ends.features: x.expand(*batch, nodes, width), **_adjacency(ends, pairs, nodes, batch, specs)}
     # The file does not say whether a fed rate is the share dropped or the share kept.
     switches, best = [key for key in specs if key not in feed][:4], (math.inf, OUTPUT)
     for values in itertools.product((0, 1), repeat=len(switches)):
         fed = feed | dict(zip(switches, values, strict=True))
-        expected = predict(oracle, fed)[OUTPUT].reshape(-1, *found.shape)[0]
+        expected = _trial(oracle, fed, _MAX_DENSE_TOTAL)[OUTPUT].reshape(-1, *found.shape)[0]
         best = min(best, largest_difference({OUTPUT: found}, {OUTPUT: expected}))
         if best[0] <= TOLERANCE:
             break
@@ -115,6 +136,21 @@ def check_outputs(
 
 
 _RATES = ("input_dropout", "edge_dropout", "value_dropout")
+
+
+def _trial(model: torch.nn.Module, graph: Mapping[str, Any], total: int = _MAX_TOTAL) -> dict[str, Tensor]:
+    """`predict`, but it raises an `UnsupportedError` where the file's ops might run for ever or fill memory."""
+    parts = list(model.modules())
+    if any(isinstance(part, While) for part in parts):
+        raise OverLimit("it holds a loop, which need not end")
+    weights = [tensor.numel() for tensor in model.state_dict().values()]
+    steps = len(parts) + sum(len(part.graph.nodes) for part in parts if isinstance(part, torch.fx.GraphModule))
+    with Allowance(max([MAX_MADE_VALUES, *weights]), total + 4 * sum(weights), _CALLS_PER_STEP * steps):
+        return predict(model, graph)
+
+
+def _not_compared(error: UnsupportedError) -> str:
+    return f"Not compared with the op graph: {' '.join(str(error).split())[:300]}"
 
 
 def _adjacency(

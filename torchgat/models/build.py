@@ -9,13 +9,15 @@ import torch
 from torch import Tensor, fx
 
 from torchgat.errors import InputError
+from torchgat.limits import MAX_LAYERS, check_limit
 from torchgat.models.control_flow import CONTROL_FLOW
 from torchgat.models.description import Description, Input, input_name, is_reference
 from torchgat.models.functions import FUNCTIONS, checked_input, graph_input
-from torchgat.models.modules import build_module
+from torchgat.models.modules import build_module, count_layers
 from torchgat.nn.layer import Layer
 
 _ARGUMENTS = ("x", "edge_index", "edge_attr", "batch")
+_FX_MARK = "# COUNTER:"
 
 
 class Model(fx.GraphModule):
@@ -53,6 +55,7 @@ def build(description: Description, state: Mapping[str, Tensor]) -> torch.nn.Mod
 
 def build_empty(description: Description) -> torch.nn.Module:
     """The described module on the meta device: whatever sizes it declares, nothing is allocated."""
+    check_limit(count_layers([description.module, description.modules]), MAX_LAYERS, "layers")
     with torch.device("meta"):
         model = build_module(description.module) if description.module else _build_steps(description)
     attach_description(model, description)
@@ -104,16 +107,22 @@ def _build_steps(description: Description) -> Model:
             if target not in FUNCTIONS:
                 raise InputError(f"the function {target!r} is unknown to this version of torchgat")
             target = FUNCTIONS[target]
-        elif target not in parts:
+        elif target not in (description.modules if step.kind == "module" else description.tensors):
             raise InputError(f"the step {step.name!r} uses {target!r}, which the model does not have")
         opcode = {"module": "call_module", "function": "call_function", "tensor": "get_attr"}[step.kind]
         kwargs = {_checked(key): resolve(value) for key, value in step.kwargs.items()}
         values[step.name] = graph.create_node(opcode, target, tuple(resolve(step.args)), kwargs, _checked(step.name))
     graph.output(resolve(description.result))
 
+    # Text reaches the code only through repr(), but fx then drops each line that holds this mark of its own.
+    if any(_FX_MARK in repr((node.args, node.kwargs)) for node in graph.nodes):
+        raise InputError(f"no name in a model can hold {_FX_MARK!r}")
+
     root = torch.nn.Module()
     _add_parts(root, parts)
     model = Model(root, graph, class_name="Model")
+    # Its own __call__ prints a traceback to stderr even for an error that the caller handles.
+    type(model).__call__ = torch.nn.Module.__call__  # type: ignore[method-assign]
     _add_parts(model, parts)  # GraphModule keeps only the parts that its code uses.
     return model
 

@@ -5,6 +5,9 @@ import json
 from dataclasses import dataclass, field
 from typing import Any
 
+from torchgat.errors import InputError
+from torchgat.limits import MAX_TEXT_BYTES, check_limit, check_nesting
+
 FORMAT_VERSION = 1
 
 # The key under which a lone, unnamed result is returned.
@@ -57,14 +60,31 @@ class Description:
 
     @classmethod
     def from_json(cls, text: str) -> "Description":
-        return cls.from_plain(json.loads(text))
+        check_limit(len(text), MAX_TEXT_BYTES, "bytes of the architecture")
+        plain = json.loads(text)
+        check_nesting(plain, "the architecture")
+        return cls.from_plain(plain)
 
     @classmethod
     def from_plain(cls, plain: dict[str, Any]) -> "Description":
         fields = dict(plain)
         fields["inputs"] = {key: Input(**spec) for key, spec in fields["inputs"].items()}
         fields["steps"] = [Step(**step) for step in fields["steps"]]
-        return cls(**fields)
+        description = cls(**fields)
+        description._check_types()
+        return description
+
+    def _check_types(self) -> None:
+        """Of the fields that building does not try out, and that would otherwise fail on first use."""
+        expected: list[tuple[Any, Any]] = [(self.takes_dict, bool), (self.annotations, dict)]
+        expected += [(size, int) for size in self.fixed_sizes.values()]
+        for spec in self.inputs.values():
+            expected += [(spec.dtype, str), (spec.shape, list | None), (spec.below, int | str | None)]
+            expected += [(spec.sums_to, str | None), (spec.covers, str | None)]
+            expected += [(size, int | str) for size in spec.shape or ()]
+        for value, kind in expected:
+            if not isinstance(value, kind):
+                raise InputError(f"its architecture is damaged: {value!r:.80} where {kind} belongs")
 
 
 def input_name(key: str) -> str:

@@ -1,6 +1,7 @@
 """Modules to plain data and back. A file can only name the classes listed here."""
 
 import inspect
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -55,11 +56,25 @@ def describe_module(module: torch.nn.Module) -> dict[str, Any]:
     return module_spec(name, **_plain(options))
 
 
+def count_layers(plain: Any) -> int:
+    """How many layers the specs within `plain` would make, without making them."""
+    if isinstance(plain, list):
+        return sum(map(count_layers, plain))
+    if not isinstance(plain, dict):
+        return 0
+    stacked = plain.get("num_layers")  # The only option over which a constructor loops.
+    own = max(stacked, 0) if isinstance(stacked, int) else 0
+    return own + ("$module" in plain or "$flow" in plain) + sum(map(count_layers, plain.values()))
+
+
 def build_module(spec: Mapping[str, Any]) -> torch.nn.Module:
     name, options = spec["$module"], _live(spec["options"])
     if name == "torch.Sequential":
         sequence = torch.nn.Sequential()
         for key, part in options["modules"].items():
+            # torch.export writes these names into code, unescaped.
+            if not re.fullmatch(r"[\w-]+", key, re.ASCII):
+                raise InputError(f"{key!r} cannot name a part of a model; use letters, digits, _ and -")
             sequence.add_module(key, part)
         return sequence
     if name not in _OURS and name not in _TORCH:

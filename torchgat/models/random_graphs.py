@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchgat.limits import MAX_MADE_VALUES, check_limit
 from torchgat.models.build import dtype_named
 from torchgat.models.description import Input
 
@@ -28,6 +29,11 @@ def random_graph(
     edge_sets = {
         shapes[key][-1] for key, spec in inputs.items() if isinstance(spec.below, str) and spec.below != _GRAPHS
     }
+    declared = sum(
+        math.prod(max(n if isinstance(n, int) else fixed.get(n, size * num_graphs), 1) for n in shape)
+        for shape in shapes.values()
+    )
+    check_limit(max([declared, *fixed.values()]), MAX_MADE_VALUES, "values in a random graph for the model")
     # Rows per graph, for each named size.
     counts: dict[int | str, np.ndarray] = {_GRAPHS: np.ones(num_graphs, np.int64)}
     for key, spec in inputs.items():

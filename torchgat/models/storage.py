@@ -1,7 +1,5 @@
 """Model files: one .safetensors with the description in its metadata, or a training checkpoint."""
 
-import pickle
-import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +12,7 @@ from torch import Tensor
 from torchgat.atomic import atomic_write
 from torchgat.errors import FileError, TorchGATError
 from torchgat.models.build import build
+from torchgat.models.checkpoint_file import read_plain_checkpoint
 from torchgat.models.describe import describe
 from torchgat.models.description import FORMAT_VERSION, Description
 
@@ -54,7 +53,9 @@ def load(path: str | Path) -> torch.nn.Module:
             header = file.metadata() or {}
     except (safetensors.SafetensorError, OSError, RuntimeError, ValueError) as error:
         raise FileError(f"{path}: truncated, or not a torchgat model file ({error})") from error
-    if "crc32" in header and header["crc32"] != _checksum(header, state):
+    _check_version(header, path)
+    # Someone who edits a file may drop the checksum. A third key of another name is a damaged "crc32".
+    if len(header) > 2 and header.get("crc32") != _checksum(header, state):
         raise FileError(f"{path}: damaged: its checksum does not match")
     return _model_from(header, state, path)
 
@@ -64,19 +65,14 @@ def file_header(model: torch.nn.Module) -> dict[str, str]:
 
 
 def read_checkpoint(path: Path) -> dict[str, Any]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            damaged = archive.testzip()  # torch.load ignores the archive's checksums.
-            scripted = any(name.endswith("/constants.pkl") for name in archive.namelist())
-        checkpoint = None if damaged or scripted else torch.load(path, map_location="cpu", weights_only=True)
-    except pickle.UnpicklingError as error:
-        raise FileError(f"{path}: damaged, or holds more than tensors and plain data") from error
-    except Exception as error:  # torch.load has no error type of its own.
-        raise FileError(f"{path}: missing, truncated, or not a checkpoint of `torchgat fit`") from error
-    if damaged:
-        raise FileError(f"{path}: damaged: the checksum of {damaged} does not match")
+    checkpoint = read_plain_checkpoint(path)
     if not isinstance(checkpoint, dict) or not {CHECKPOINT_KEY, "state_dict"} <= set(checkpoint):
         raise FileError(f"{path}: not a checkpoint of `torchgat fit`")
+    if not (_maps_names_to(checkpoint[CHECKPOINT_KEY], str) and _maps_names_to(checkpoint["state_dict"], Tensor)):
+        raise FileError(f"{path}: damaged: its architecture is not text, or its weights are not tensors")
+    for name, tensor in checkpoint["state_dict"].items():
+        if tensor.nbytes > tensor.untyped_storage().nbytes():
+            raise FileError(f"{path}: damaged: {name} declares more values than the file holds")
     return checkpoint
 
 
@@ -85,7 +81,12 @@ def model_from_checkpoint(checkpoint: Mapping[str, Any], path: Path) -> torch.nn
     state = {
         key.removeprefix(_CHECKPOINT_PREFIX): value for key, value in weights if key.startswith(_CHECKPOINT_PREFIX)
     }
+    _check_version(checkpoint[CHECKPOINT_KEY], path)
     return _model_from(checkpoint[CHECKPOINT_KEY], state, path)
+
+
+def _maps_names_to(value: Any, kind: type) -> bool:
+    return isinstance(value, dict) and all(isinstance(k, str) and isinstance(v, kind) for k, v in value.items())
 
 
 def _is_archive(path: Path) -> bool:
@@ -106,7 +107,7 @@ def _checksum(header: Mapping[str, str], tensors: Mapping[str, Tensor]) -> str:
     return f"{crc:08x}"
 
 
-def _model_from(header: Mapping[str, str], state: Mapping[str, Tensor], path: Path) -> torch.nn.Module:
+def _check_version(header: Mapping[str, str], path: Path) -> None:
     if "format_version" not in header or "architecture" not in header:
         raise FileError(f"{path}: holds tensors but no architecture, so torchgat did not write it")
     if header["format_version"] != str(FORMAT_VERSION):
@@ -114,6 +115,9 @@ def _model_from(header: Mapping[str, str], state: Mapping[str, Tensor], path: Pa
             f"{path}: has format version {header['format_version']}, and this torchgat reads up to "
             f"{FORMAT_VERSION}; upgrade torchgat"
         )
+
+
+def _model_from(header: Mapping[str, str], state: Mapping[str, Tensor], path: Path) -> torch.nn.Module:
     try:
         return build(Description.from_json(header["architecture"]), state)
     except TorchGATError as error:

@@ -9,6 +9,7 @@ import google_crc32c
 import numpy as np
 
 from torchgat.errors import FileError, UnsupportedError
+from torchgat.limits import MAX_SLICES, check_limit
 from torchgat.tfio import schema, slices
 from torchgat.tfio.files import Malformed, blaming, file_size, open_file
 from torchgat.tfio.table import mask_crc, read_table, read_varints
@@ -50,8 +51,8 @@ class Bundle:
                 name = key.decode(errors="backslashreplace")
                 with blaming(self.index_path, f"tensor {name!r}"):
                     self.entries[name], self._pieces[name] = self._locate(key, table)
-        declared = sum(piece.size for pieces in self._pieces.values() for piece in pieces)
-        if declared > sum(size for _, size in self._shards):
+        self.num_bytes = sum(piece.size for pieces in self._pieces.values() for piece in pieces)
+        if self.num_bytes > sum(size for _, size in self._shards):
             raise FileError(f"{self.index_path} is damaged: it lists more bytes than its data files hold.")
 
     def read(self, key: str) -> np.ndarray:
@@ -89,6 +90,7 @@ class Bundle:
         entry = Entry(dtype_name(proto.dtype), decode_full_shape(proto.shape))
         if not proto.slices:
             return entry, [self._piece(proto, entry.dtype, tuple(slice(0, size) for size in entry.shape))]
+        check_limit(len(proto.slices), MAX_SLICES, "slices")
         pieces = []
         for part in proto.slices:
             region, part_key = slices.slice_region(part, entry.shape), slices.slice_key(key, part)

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
 
-from torchgat.errors import FileError
+from torchgat.errors import FileError, UnsupportedError
+from torchgat.limits import OverLimit, check_limit
 
 _LFS_POINTER = b"version https://git-lfs."
 
@@ -28,10 +29,18 @@ def open_file(path: Path) -> Iterator[BufferedReader]:
         raise FileError(f"{path} cannot be read: {error.strerror}.") from error
 
 
-def read_file(path: Path, limit: int = -1) -> bytes:
-    """The file's content, or its first `limit` bytes."""
+def read_file(path: Path, limit: int) -> bytes:
+    """The file's first `limit` bytes."""
     with open_file(path) as file:
         return file.read(limit)
+
+
+def read_whole(path: Path, limit: int) -> bytes:
+    """The file's content, unless it has more than `limit` bytes."""
+    size = file_size(path)
+    with blaming(path):
+        check_limit(size, limit, "bytes")
+    return read_file(path, size)
 
 
 def file_size(path: Path) -> int:
@@ -44,9 +53,11 @@ class Malformed(Exception):
 
 
 @contextmanager
-def blaming(path: Path, part: str = "") -> Iterator[None]:
-    """Turn `Malformed` into a `FileError` about `path`, or about a named part of it."""
+def blaming(path: Path, part: str = "", fault: str = "damaged") -> Iterator[None]:
+    """Turn `Malformed` into a `FileError` about `path`, or about a named part of it. A limit's error names it too."""
     try:
         yield
     except Malformed as error:
-        raise FileError(f"{path} is damaged: {part + ': ' if part else ''}{error}.") from None
+        raise FileError(f"{path} is {fault}: {part + ': ' if part else ''}{error}.") from None
+    except OverLimit as error:
+        raise UnsupportedError(f"{path}: {part + ': ' if part else ''}{error}.") from None

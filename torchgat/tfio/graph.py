@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchgat.errors import UnsupportedError
+from torchgat.limits import MAX_NODES, MAX_PROTOBUF_BYTES, MAX_TEXT_BYTES, check_limit
 from torchgat.tfio import schema
-from torchgat.tfio.files import Malformed, blaming, read_file
+from torchgat.tfio.files import Malformed, blaming, read_whole
 from torchgat.tfio.saved_objects import SavedObjects, decode_saved_objects
 from torchgat.tfio.tensors import Shape, decode_shape, decode_tensor, dtype_name
 
@@ -163,7 +164,7 @@ def in_dependency_order(nodes: dict[str, Node]) -> list[Node]:
 def read_meta_graph(path: Path) -> MetaGraph:
     """Read the `.meta` file of a TF1 checkpoint."""
     with blaming(path):
-        return _decode_meta_graph(schema.parse("MetaGraph", read_file(path)), path)
+        return _decode_meta_graph(_parse_file("MetaGraph", path), path)
 
 
 def read_saved_model(path: Path) -> MetaGraph:
@@ -185,7 +186,11 @@ def read_graph(path: Path) -> Graph:
 
 
 def _parse_file(kind: str, path: Path) -> Any:
-    return (schema.parse_text if path.suffix.lower().endswith("txt") else schema.parse)(kind, read_file(path))
+    if not path.suffix.lower().endswith("txt"):
+        return schema.parse(kind, read_whole(path, MAX_PROTOBUF_BYTES))
+    text = read_whole(path, MAX_TEXT_BYTES)
+    check_limit(text.count(b"node {") + text.count(b"node_def {"), MAX_NODES, "nodes")  # Ahead of the slow parser.
+    return schema.parse_text(kind, text)
 
 
 def _decode_meta_graph(proto: Any, path: Path) -> MetaGraph:
@@ -229,6 +234,8 @@ def _tensor_names(info: Any) -> list[str]:
 def _decode_graph(proto: Any, path: Path) -> Graph:
     if not proto.node:
         raise Malformed("it holds no graph")
+    check_limit(len(proto.library.function), MAX_NODES, "functions")
+    check_limit(len(proto.node) + sum(len(body.node_def) for body in proto.library.function), MAX_NODES, "nodes")
     functions = [_decode_function(function, path) for function in proto.library.function]
     return Graph(_decode_nodes(proto.node, {}, path), {function.name: function for function in functions})
 

@@ -1,84 +1,95 @@
 """Keras's HDF5 files: .h5 (weights, or a whole model), .weights.h5, and the one inside a .keras archive."""
 
-import json
+import math
+import shutil
+import tempfile
+import weakref
 import zipfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import zlib
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import h5py
 import numpy as np
 
-from torchgat.errors import FileError
+from torchgat.archives import open_archive
+from torchgat.errors import FileError, UnsupportedError
+from torchgat.limits import MAX_PARTS, MAX_TEXT_BYTES, check_limit, unpacking_budget
 from torchgat.tfio.bundle import Entry
+from torchgat.tfio.files import Malformed, blaming, file_size, open_file, read_file
+from torchgat.tfio.hdf5_process import ask
+from torchgat.tfio.keras_config import parse_keras_config
+from torchgat.tfio.tensors import widen
 
-_MAX_COMPRESSION = 1100  # Above what gzip can reach.
+_BFLOAT16 = "|V2"  # HDF5 has no such type, so Keras stores its bytes.
 
 
 class Hdf5File:
     """`entries` holds every array by its path. Only a .h5 file has `layers`: each one's paths, in Keras's order."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path, self._hdf5_path = path, path.absolute()
         self.entries: dict[str, Entry] = {}
-        self.groups: list[str] = []
         self.layers: dict[str, list[str]] | None = None
-        with self._open() as (file, archived_config):
-            file.visititems(self._index)  # Follows hard links only, so it never leaves the file.
-            self.config: dict[str, Any] | None = json.loads(archived_config or file.attrs.get("model_config", "null"))
-            if not isinstance(self.config, dict | None) or (self.config and "class_name" not in self.config):
-                raise ValueError("its model_config names no class")
+        self._stored_types: dict[str, str] = {}
+        with blaming(path, fault="truncated or damaged"):
+            archived_config = self._unpack() if read_file(path, 2) == b"PK" else None
+            index = ask({"path": str(self._hdf5_path), "size": 0, "max_parts": MAX_PARTS})
+            self.groups: dict[str, list[str]] = index["groups"]  # With the names of the weights that each lists.
+            self._add_entries(index["arrays"])
+            config = archived_config or index["config"]
+            self.config: dict[str, Any] | None = parse_keras_config(config) if config else None
             home = "model_weights/" if "model_weights" in self.groups else ""
-            if names := _names(file[home or "/"], "layer_names"):
+            if index["layers"]:
                 own = [name for name in ["top_level_model_weights"] if home + name in self.groups]
-                self.layers = {name: self._weight_paths(file, home + name) for name in names + own}
+                self.layers = {name: self._weight_paths(home + name) for name in index["layers"] + own}
         if self.layers is None and "vars" not in self.groups:
             raise FileError(f"{path} is an HDF5 file, but Keras did not write it.")
 
     def read(self, key: str) -> np.ndarray:
         """The array at `key`. bfloat16 is widened to float32."""
-        with self._open() as (file, _):
-            dataset = file[key]
-            array = np.asarray(dataset[()])
-        if self.entries[key].dtype == "bfloat16":
-            return np.asarray(array.view("<u2").astype(np.uint32) << 16).view(np.float32)
-        return array.astype(array.dtype.newbyteorder("="), copy=False)
+        entry, stored = self.entries[key], self._stored_types[key]
+        dtype = np.dtype("<u2" if stored == _BFLOAT16 else stored)
+        if dtype.kind not in "biuf" or dtype.itemsize > 8:
+            raise UnsupportedError(f"{self.path}: {key!r} has the unsupported type {entry.dtype}.")
+        array = np.empty(entry.shape, dtype)
+        request = {"path": str(self._hdf5_path), "size": array.nbytes, "key": key, "form": [stored, entry.shape]}
+        with blaming(self.path, fault="truncated or damaged"):
+            ask(request, array.reshape(-1).view(np.uint8).data)
+        return widen(array.astype(dtype.newbyteorder("="), copy=False), entry.dtype)
 
-    @contextmanager
-    def _open(self) -> Iterator[tuple[h5py.File, bytes | None]]:
-        try:
-            with ExitStack() as stack:
-                stream: IO[bytes] = stack.enter_context(self.path.open("rb"))
-                config = None
-                if stream.read(2) == b"PK":
-                    archive = stack.enter_context(zipfile.ZipFile(stream))
-                    stream, config = stack.enter_context(archive.open("model.weights.h5")), archive.read("config.json")
-                yield stack.enter_context(h5py.File(stream, "r")), config
-        except Exception as error:  # h5py maps the library's faults onto most built-in exception types.
-            raise FileError(f"{self.path} is truncated or damaged: {error}") from error
+    def _unpack(self) -> bytes:
+        """Copy an archive's weights out, which verifies their checksum, and return its config."""
+        with open_file(self.path) as file:
+            try:
+                archive = open_archive(file)
+                weights, config = archive.getinfo("model.weights.h5"), archive.getinfo("config.json")
+                check_limit(config.file_size, MAX_TEXT_BYTES, "bytes of its config")
+                unpacking_budget(file_size(self.path), "bytes of its unpacked weights").spend(weights.file_size)
+                folder = tempfile.mkdtemp(prefix="torchgat-")
+                weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+                self._hdf5_path = Path(folder, "weights.h5")
+                with archive.open(weights) as source, self._hdf5_path.open("wb") as target:
+                    shutil.copyfileobj(source, target)
+                with archive.open(config) as source:
+                    return source.read(config.file_size)
+            except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError, ValueError) as error:
+                raise Malformed(str(error)) from None
 
-    def _index(self, name: str, item: h5py.Group | h5py.Dataset) -> None:
-        if isinstance(item, h5py.Group):
-            self.groups.append(name)
-        elif isinstance(item, h5py.Dataset):
-            if item.external or item.is_virtual:
-                raise ValueError(f"{name} is stored in another file")
-            if item.nbytes > self.path.stat().st_size * (_MAX_COMPRESSION if item.compression else 1):
-                raise ValueError(f"{name} declares more data than the file holds")
-            # HDF5 has no bfloat16, so Keras stores its bytes.
-            opaque = item.dtype.kind == "V" and item.dtype.itemsize == 2
-            self.entries[name] = Entry("bfloat16" if opaque else item.dtype.name, tuple(item.shape))
+    def _add_entries(self, arrays: dict[str, Any]) -> None:
+        size = file_size(self._hdf5_path)
+        budget = unpacking_budget(file_size(self.path), "bytes of its arrays")
+        for name, (stored, shape, compressed) in arrays.items():
+            dtype = np.dtype(stored)
+            # An empty array's other axes count too, or NumPy could not make it.
+            declared = math.prod(length or 1 for length in shape) * dtype.itemsize
+            if declared > size and not compressed and all(shape):
+                raise Malformed(f"{name} declares more data than the file holds")
+            budget.spend(declared)
+            self._stored_types[name] = stored
+            self.entries[name] = Entry("bfloat16" if stored == _BFLOAT16 else dtype.name, tuple(shape))
 
-    def _weight_paths(self, file: h5py.File, group: str) -> list[str]:
-        paths = [f"{group}/{name}" for name in _names(file[group], "weight_names")] if group in self.groups else [group]
+    def _weight_paths(self, group: str) -> list[str]:
+        paths = [f"{group}/{name}" for name in self.groups[group]] if group in self.groups else [group]
         if absent := [path for path in paths if path not in self.entries]:
-            raise ValueError(f"it lists {absent[0]}, but does not hold it")
+            raise Malformed(f"it lists {absent[0]}, but does not hold it")
         return paths
-
-
-def _names(group: h5py.Group, attribute: str) -> list[str]:
-    """Keras cuts a long list of names into `attribute0`, `attribute1` and so on."""
-    chunks = [attribute] if attribute in group.attrs else [f"{attribute}{i}" for i in range(len(group.attrs))]
-    names = [name for chunk in chunks for name in group.attrs.get(chunk, ())]
-    return [name.decode() if isinstance(name, bytes) else str(name) for name in names]

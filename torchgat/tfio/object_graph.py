@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from torchgat.limits import MAX_NODES, check_limit
 from torchgat.tfio import schema
 from torchgat.tfio.bundle import Bundle, Entry
 from torchgat.tfio.files import Malformed, blaming
@@ -28,6 +29,7 @@ def read_object_graph(bundle: Bundle) -> list[ObjectNode] | None:
         if bundle.entries[OBJECT_GRAPH_KEY] != Entry("string", ()):
             raise Malformed("it is not a single string")
         proto = schema.parse("ObjectGraph", bundle.read(OBJECT_GRAPH_KEY).item())
+        check_limit(len(proto.nodes), MAX_NODES, "objects")
         nodes = [_decode_node(node) for node in proto.nodes]
         if not nodes:
             raise Malformed("it has no root")

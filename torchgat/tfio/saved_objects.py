@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from torchgat.limits import MAX_NODES, check_limit
 from torchgat.tfio.files import Malformed
 from torchgat.tfio.tensors import decode_shape, dtype_name
 
@@ -45,6 +46,7 @@ class SavedObjects:
 
 
 def decode_saved_objects(proto: Any) -> SavedObjects:
+    check_limit(len(proto.nodes) + len(proto.concrete_functions), MAX_NODES, "objects")
     objects = [
         SavedObject(
             {child.local_name: child.node_id for child in node.children},

@@ -1,6 +1,5 @@
 """Recognise what a path holds, and open its weights, Keras config and op graph."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -8,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from torchgat.errors import FileError
+from torchgat.limits import MAX_NODES, MAX_PROTOBUF_BYTES, check_limit
 from torchgat.tfio import schema
 from torchgat.tfio.bundle import Bundle
-from torchgat.tfio.files import Malformed, blaming, read_file
+from torchgat.tfio.files import Malformed, blaming, read_file, read_whole
 from torchgat.tfio.graph import MetaGraph, read_graph, read_meta_graph, read_saved_model
 from torchgat.tfio.hdf5 import Hdf5File
+from torchgat.tfio.keras_config import parse_keras_config
 from torchgat.tfio.locate import find_checkpoint
 from torchgat.tfio.object_graph import OBJECT_GRAPH_KEY
 
@@ -80,8 +81,8 @@ def _open_hdf5(path: Path) -> Source:
     file = Hdf5File(path)
     if file.config is None:
         return Source(path, "Keras .weights.h5" if file.layers is None else "Keras .h5 weights", hdf5=file)
-    config = {"class_name": file.config["class_name"], "config": file.config.get("config", {})}
-    return Source(path, "Keras .keras archive" if file.layers is None else "Keras .h5 model", None, config, hdf5=file)
+    kind = "Keras .keras archive" if file.layers is None else "Keras .h5 model"
+    return Source(path, kind, None, file.config, hdf5=file)
 
 
 def _open_saved_model(folder: Path) -> Source:
@@ -101,14 +102,9 @@ def _read_keras_config(path: Path) -> dict[str, Any] | None:
     if not path.exists():
         return None
     with blaming(path):
-        nodes = schema.parse("KerasMetadata", read_file(path)).nodes
+        nodes = schema.parse("KerasMetadata", read_whole(path, MAX_PROTOBUF_BYTES)).nodes
+        check_limit(len(nodes), MAX_NODES, "objects")
         root = next((node for node in nodes if node.node_path == "root"), None)
         if root is None:
             raise Malformed("it describes no model")
-        try:
-            metadata = json.loads(root.metadata)
-        except (ValueError, RecursionError):
-            raise Malformed("the model's config is not JSON") from None
-        if not isinstance(metadata, dict) or "class_name" not in metadata:
-            raise Malformed("the model's config names no class")
-    return {"class_name": metadata["class_name"], "config": metadata.get("config", {})}
+        return parse_keras_config(root.metadata)

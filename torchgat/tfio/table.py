@@ -6,7 +6,8 @@ from pathlib import Path
 import google_crc32c
 
 from torchgat.errors import FileError, UnsupportedError
-from torchgat.tfio.files import Malformed, blaming, read_file
+from torchgat.limits import MAX_PROTOBUF_BYTES
+from torchgat.tfio.files import Malformed, blaming, read_whole
 
 _MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
 _FOOTER_SIZE = 48
@@ -17,7 +18,7 @@ _MAX_KEY_GROWTH = 64
 
 def read_table(path: Path) -> dict[bytes, bytes]:
     """Every key and value of the table, with the checksum of each block verified."""
-    data = read_file(path)
+    data = read_whole(path, MAX_PROTOBUF_BYTES)
     if len(data) < _FOOTER_SIZE or not data.endswith(_MAGIC):
         raise FileError(f"{path} is truncated or is not a checkpoint index: it lacks the closing marker.")
     table: dict[bytes, bytes] = {}

@@ -1,10 +1,12 @@
 """A Keras config as a tree of layers, each knowing the attribute under which Keras tracks it."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from torchgat.limits import MAX_LAYERS, MAX_NESTING, check_limit
 from torchgat.tfio.saved_objects import TypeSpec
 
 MODELS = ("Functional", "Model", "Sequential")
@@ -76,7 +78,9 @@ class KerasLayer:
 def parse_layers(serialized: dict[str, Any]) -> KerasLayer:
     decoded = decode(serialized)
     _restore_lost_ids(decoded)
-    return _parse(decoded, "", {})
+    root = _parse(decoded, "", {})
+    check_limit(_count_calls(root, {}, 0), MAX_LAYERS, "layer calls in the Keras config")
+    return root
 
 
 def decode(value: Any) -> Any:
@@ -98,6 +102,18 @@ def decode(value: Any) -> Any:
 def class_name_of(serialized: dict[str, Any]) -> str:
     registered = serialized.get("registered_name")
     return registered if isinstance(registered, str) and ">" in registered else serialized["class_name"]
+
+
+def _count_calls(layer: KerasLayer, known: dict[KerasLayer, int], depth: int) -> int:
+    """A shared layer counts at each call, so a short config can stand for any number, or hold itself."""
+    check_limit(depth, MAX_NESTING, "levels of nesting in the Keras config")
+    if layer not in known:
+        times: Counter[str] = Counter()
+        for part in layer.config["layers"] if layer.is_model else ():
+            times[part.get("name") or part["config"]["name"]] += len(part.get("inbound_nodes") or ())
+        calls = (max(times[key], 1) * _count_calls(child, known, depth + 1) for key, child in layer.children.items())
+        known[layer] = 1 + sum(calls)
+    return known[layer]
 
 
 def _restore_lost_ids(model: dict[str, Any]) -> None:

@@ -8,6 +8,7 @@ from torchgat.convert.graph_spec import CONTEXT, graph_spec, readout_group
 from torchgat.convert.ops.op import Op
 from torchgat.convert.ops.values import Size, Tensor, our_dtype
 from torchgat.errors import UnsupportedError
+from torchgat.limits import MAX_NESTING, check_limit
 from torchgat.models.description import Input
 from torchgat.tfio.graph import Node, Port
 from torchgat.tfio.saved_objects import TypeSpec
@@ -33,7 +34,9 @@ class Field(NamedTuple):
     @property
     def num_tensors(self) -> int:
         """A ragged field is its values, and then the row splits of each ragged axis."""
-        return 1 + (self.spec.fields[2] if self.spec.name.endswith("RaggedTensorSpec") else 0)
+        ragged_axes = self.spec.fields[2] if self.spec.name.endswith("RaggedTensorSpec") else 0
+        check_limit(ragged_axes, MAX_NESTING, "ragged axes of a feature")
+        return 1 + ragged_axes
 
 
 def is_graph_spec(value: Any) -> bool:

@@ -8,10 +8,11 @@ from torchgat.convert.ops.rules import CALLS, OUTPUT_NAMES, RULES, STRUCTURAL, r
 from torchgat.convert.ops.rules.control_flow import FUNCTION_ATTRIBUTES
 from torchgat.convert.ops.rules.variables import WRITERS
 from torchgat.errors import UnsupportedError
+from torchgat.limits import MAX_NODES
 from torchgat.tfio.graph import Function, FunctionRef, Node, Port, in_dependency_order
 
-MAX_NODES = 500_000
 MAX_CALL_DEPTH = 32
+_OUTPUT_COUNTS = {"Unpack": "num", "Split": "num_split", "SplitV": "num_split"}
 
 Nodes = dict[str, Node]
 
@@ -21,8 +22,7 @@ def inline_calls(nodes: Nodes, functions: Mapping[str, Function], roots: Iterabl
     reached = _ancestors(nodes, roots, lambda node: (*(port.node for port in node.inputs), *node.control_inputs))
     flat = {name: _numbered(node, nodes) for name, node in nodes.items() if name in reached}
     calls = [node for node in flat.values() if called(node, functions)]
-    known: dict[str, int] = {}
-    if len(flat) + sum(_inlined_size(called(call, functions), functions, known, 0) for call in calls) > MAX_NODES:
+    if _inlined_size(flat.values(), functions, {}, 0) > MAX_NODES:
         raise UnsupportedError(f"with its functions written out, the graph has more than {MAX_NODES:,} nodes")
     while calls:
         call = calls.pop()
@@ -125,14 +125,23 @@ def _ancestors(nodes: Nodes, roots: Iterable[str], parents: Callable[[Node], Ite
     return found
 
 
-def _inlined_size(name: str, functions: Mapping[str, Function], known: dict[str, int], depth: int) -> int:
-    if depth > MAX_CALL_DEPTH:
-        raise UnsupportedError(f"the function {name!r} calls itself, or lies more than {MAX_CALL_DEPTH} calls deep")
-    if name not in known:
-        inner = [callee for node in functions[name].nodes.values() if (callee := called(node, functions))]
-        own = len(functions[name].nodes) + len(functions[name].arguments)
-        known[name] = own + sum(_inlined_size(callee, functions, known, depth + 1) for callee in inner)
-    return known[name]
+def _inlined_size(nodes: Iterable[Node], functions: Mapping[str, Function], known: dict[str, int], depth: int) -> int:
+    """The functions of an If or While count at each use, as does each output of an op that splits."""
+    total = 0
+    for node in nodes:
+        outputs = node.attrs.get(_OUTPUT_COUNTS[node.op]) if node.op in _OUTPUT_COUNTS else None
+        total += max(outputs, 1) if isinstance(outputs, int) else 1
+        branches = [getattr(node.attrs.get(role), "name", "") for role in FUNCTION_ATTRIBUTES.get(node.op, ())]
+        for name in (called(node, functions), *branches):
+            if name and name in functions and name not in known:
+                if depth > MAX_CALL_DEPTH:
+                    raise UnsupportedError(
+                        f"the function {name!r} calls itself, or lies more than {MAX_CALL_DEPTH} calls deep"
+                    )
+                body = functions[name]
+                known[name] = len(body.arguments) + _inlined_size(body.nodes.values(), functions, known, depth + 1)
+            total += known.get(name, 0)
+    return total
 
 
 def _body(call: Node, function: Function) -> Nodes:

@@ -13,14 +13,15 @@ from torchgat.convert.ops.rules.variables import VARIABLE_OPS, WRITERS
 from torchgat.convert.ops.values import Tensor, Variable, dtype_of, rank_of
 from torchgat.convert.program import Program
 from torchgat.errors import InputError, TorchGATError, UnsupportedError
+from torchgat.limits import Budget
 from torchgat.tfio.graph import Function, Node, Port
 
 _DEAD = object()  # An output of a TF1 branch that is known not to run.
 
 
 class Interpreter:
-    def __init__(self, functions: Mapping[str, Function]) -> None:
-        self._functions, self._depth = functions, 0
+    def __init__(self, functions: Mapping[str, Function], constant_bytes: Budget) -> None:
+        self._functions, self._depth, self._constant_bytes = functions, 0, constant_bytes
 
     def evaluate(
         self,
@@ -49,6 +50,8 @@ class Interpreter:
                     f"its inputs or attributes are not valid ({type(error).__name__}: {error})"
                 ) from error
             for position, (result, own_side) in enumerate(results):
+                if node.op == "Const" and isinstance(result, np.ndarray) and any(result.strides):
+                    self._constant_bytes.spend(result.nbytes)
                 values.setdefault(Port(node.name, position), result)
                 if own_side:
                     sides[Port(node.name, position)] = own_side

@@ -3,21 +3,25 @@
 import dataclasses
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 import torch
 
+from torchgat.convert.allowance import Allowance
 from torchgat.convert.ops.values import Size, Tensor, dtype_of, our_dtype
 from torchgat.convert.program import Program
 from torchgat.errors import UnsupportedError
 from torchgat.functional import flatten, map_structure
+from torchgat.limits import OverLimit
 from torchgat.models.functions import FUNCTIONS
 from torchgat.tfio.graph import Node
 
 _MAX_ITEMS = 16  # A shape, or its paddings.
 _MAX_FOLDED = 1024  # Larger constants are computed with at run time, so that a small file cannot fill memory.
+_MAX_LISTED = 65536
 _LIKE_FIRST = object()
 
 Rule = Callable[..., Any]
@@ -56,8 +60,10 @@ class Op:
         leaves = flatten(args)
         tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor | np.ndarray)]
         if pure and all(map(_is_foldable, leaves)):
-            result = FUNCTIONS[function](*map_structure(_as_torch, args))
-            return result.numpy()
+            with suppress(OverLimit):  # A large result is left to run time too.
+                with Allowance(4 * _MAX_FOLDED, 64 * _MAX_FOLDED, 4 * _MAX_FOLDED):
+                    result = FUNCTIONS[function](*map_structure(_as_torch, args))
+                return result.numpy()
         if rank is _LIKE_FIRST:
             rank = None if tensors[0].shape is None else len(tensors[0].shape)
         value = self.program.call(function, *map_structure(self.tensor, args), pure=pure)
@@ -90,7 +96,12 @@ class Op:
         """A Python number or list, for an input that decides what the op does."""
         if not isinstance(value, np.ndarray):
             raise self.unsupported(f"its {role} is known only at run time")
-        return value.tolist()
+        return self._short(value).tolist()
+
+    def _short(self, value: np.ndarray) -> np.ndarray:
+        if _extent(value) > _MAX_LISTED:
+            raise self.unsupported(f"it lists more than {_MAX_LISTED:,} axes or sizes")
+        return value
 
     def items(self, value: Any) -> np.ndarray | None:
         """The elements of a small integer tensor as ints and `Size`s, or None."""
@@ -109,7 +120,7 @@ class Op:
 
     def ints(self, value: Any) -> Any:
         """A tensor of integers as a list: element by element where their number is known."""
-        items = value if isinstance(value, np.ndarray) else self.items(value)
+        items = self._short(value) if isinstance(value, np.ndarray) else self.items(value)
         return self.program.call("items", value) if items is None else items.reshape(-1).tolist()
 
     def int(self, value: Any) -> Any:
@@ -153,6 +164,10 @@ def _is_foldable(leaf: Any) -> bool:
     if isinstance(leaf, np.ndarray):
         return leaf.size <= _MAX_FOLDED and leaf.dtype != object
     return leaf is None or isinstance(leaf, str | float | int)
+
+
+def _extent(array: np.ndarray) -> int:
+    return math.prod(size or 1 for size in array.shape)
 
 
 def _as_torch(leaf: Any) -> Any:

@@ -14,9 +14,11 @@ from torchgat.convert.ops.signatures import choose_call
 from torchgat.convert.ops.weights import Weights
 from torchgat.convert.program import Program
 from torchgat.errors import FileError, InputError, TorchGATError, UnsupportedError
+from torchgat.limits import unpacking_budget
 from torchgat.models.build import build
 from torchgat.models.description import OUTPUT, Description
 from torchgat.models.interface import Interface
+from torchgat.tfio.files import file_size
 from torchgat.tfio.graph import Node
 from torchgat.tfio.source import Source
 
@@ -57,7 +59,9 @@ def _convert(
         if not isinstance(names, Mapping) or not all(isinstance(text, str) for pair in names.items() for text in pair):
             raise InputError(f'{argument}: expected a mapping such as {{"x": "x:0"}}, found {names!r}')
     program, functions = Program(), meta.graph.functions
-    interpreter = Interpreter(functions)
+    stored_bytes = file_size(meta.path) + (source.bundle.num_bytes if source.bundle else 0)
+    budget = unpacking_budget(stored_bytes, f"{source.path}: bytes of its constants and variables")
+    interpreter = Interpreter(functions, budget)
     op = Op(Node("input", "Placeholder", (), (), {}), program, interpreter)
     call = choose_call(meta, signature, as_python=not inputs and not outputs)
     if meta.objects and not call.outputs and not outputs:
@@ -68,7 +72,7 @@ def _convert(
     scheduled = schedule(entry.nodes, entry.outputs.values(), entry.fed)
     check_supported(scheduled, functions)
 
-    weights = Weights(source, call.variables, entry.nodes, scheduled)
+    weights = Weights(source, call.variables, entry.nodes, scheduled, budget)
     results = interpreter.evaluate(scheduled, entry.fed, list(entry.outputs.values()), program, weights)
     named = {key: op.tensor(value) for key, value in zip(entry.outputs, results, strict=True)}
     changed = [variable for variable in weights.variables.values() if variable.stored]

@@ -15,6 +15,7 @@ from torchgat.convert.ops.rules.variables import WRITERS
 from torchgat.convert.ops.values import Tensor, Variable, our_dtype
 from torchgat.convert.program import Program
 from torchgat.errors import FileError
+from torchgat.limits import Budget
 from torchgat.tfio.graph import MetaGraph, Node
 from torchgat.tfio.object_graph import read_object_graph
 from torchgat.tfio.saver import SavedVariables
@@ -26,10 +27,12 @@ _MAX_SPLAT = 1 << 24  # A frozen weight that the file gives as one repeated valu
 class Weights:
     """Called on each variable or constant node. A variable is read from the checkpoint only if an op needs it."""
 
-    def __init__(self, source: Source, objects: dict[str, int], nodes: Nodes, scheduled: list[Node]) -> None:
+    def __init__(
+        self, source: Source, objects: dict[str, int], nodes: Nodes, scheduled: list[Node], budget: Budget
+    ) -> None:
         assert source.meta_graph is not None
         self._meta: MetaGraph = source.meta_graph
-        self._source, self._objects = source, objects
+        self._source, self._objects, self._budget = source, objects, budget
         self._checkpoint = read_object_graph(source.bundle) if source.bundle and objects else None
         self._saved = SavedVariables(self._meta.graph, source.bundle) if source.bundle else None
         self._trainable = set(self._meta.trainable_variables)
@@ -72,6 +75,7 @@ class Weights:
         return op.emit("clone", value) if changes else value
 
     def _add(self, program: Program, tf_name: str, array: np.ndarray, trainable: bool) -> Tensor:
+        self._budget.spend(array.nbytes)
         array = np.require(array, our_dtype(array.dtype.name), ["C", "W"])
         name = program.new_name(tf_name.removesuffix("/ReadVariableOp/resource"))
         program.state[name] = array

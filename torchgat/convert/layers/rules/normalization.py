@@ -1,5 +1,6 @@
 """Rules for Keras's normalization layers."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from torchgat.convert.layers.keras_tree import Wanted
 from torchgat.convert.layers.rules.tensors import feature_axis
 from torchgat.convert.layers.scope import Rule, Scope
 from torchgat.convert.program import Value
+from torchgat.limits import MAX_MADE_VALUES, check_limit
 from torchgat.models.modules import module_spec
 
 LAYER_NORMALIZATION = (Rule("gamma", "gamma"), Rule("beta", "beta"))
@@ -50,6 +52,7 @@ def normalization(scope: Scope, x: Value) -> Value:
     if first_call and adapted:
         scope.layer.weights.append(Wanted("count", (), None, trainable=False))
     elif first_call:
+        check_limit(math.prod(shape), MAX_MADE_VALUES, f"layer {scope.layer.label!r}: means and variances")
         for name in ("mean", "variance"):
             values = np.asarray(scope.config[name], scope.translation.dtype) * np.ones(shape, scope.translation.dtype)
             scope.program.state[f"{scope.layer.modules['']}.{name}"] = np.asarray(values)

@@ -78,7 +78,7 @@ def gather(op: Op, params: Any, indices: Any, axis: Any = None) -> Any:
     rank = rank_of(indices)
     rank = None if rank is None else rank_plus(params, rank - 1 - (batch + rank if batch < 0 else batch))
     result = op.emit("gather", params, indices, along, batch, rank=rank)
-    if batch or not isinstance(indices, np.ndarray) or isinstance(along, Size):
+    if batch or not isinstance(indices, np.ndarray) or indices.size > _MAX_PARTS or isinstance(along, Size):
         return result
     return op.tracking(result, lambda items: np.take(items, indices, along or 0), params)
 
