@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchgat.archives import open_archive
 from torchgat.data.array_graphs import graph_from_arrays
 from torchgat.data.checks import check_finite
 from torchgat.data.graphs import CONTEXT, GraphData, piece_of
@@ -20,7 +20,6 @@ from torchgat.errors import FileError, InputError
 
 _INDEX_KEYS = ("edge_index", "batch", "#source", "#target", "#size")
 _SPLIT_PREFIXES = {"train": "train", "val": "val", "valid": "val", "test": "test"}
-_MAX_DEFLATE_RATIO = 1032
 
 
 def load_graph(path: str | Path) -> dict[str, Tensor]:
@@ -80,9 +79,10 @@ def read_npz(
 def read_arrays(path: str | Path) -> dict[str, np.ndarray]:
     with _blaming(path):
         if not Path(path).is_dir():
-            with Path(path).open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                _check_declared_sizes(archive.zip, Path(path).stat().st_size)
-                return {key: np.asarray(archive[key]) for key in archive}
+            with Path(path).open("rb") as file:
+                _check_declared_sizes(open_archive(file))
+                with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+                    return {key: np.asarray(archive[key]) for key in archive}
     arrays: dict[str, np.ndarray] = {}
     for member in sorted(Path(path).rglob("*.npy")):
         with _blaming(member):
@@ -104,7 +104,7 @@ def _blaming(path: str | Path) -> Iterator[None]:
         raise FileError(f"{path}: damaged, or not a NumPy file of plain arrays ({error})") from error
 
 
-def _check_declared_sizes(archive: Any, file_size: int) -> None:
+def _check_declared_sizes(archive: Any) -> None:
     for member in archive.infolist():
         if not member.filename.endswith(".npy"):
             continue
@@ -113,9 +113,11 @@ def _check_declared_sizes(archive: Any, file_size: int) -> None:
             shape, _, dtype = (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(
                 file
             )
-        ratio = 1 if member.compress_type == zipfile.ZIP_STORED else _MAX_DEFLATE_RATIO
-        if not dtype.hasobject and math.prod(shape) * dtype.itemsize > min(member.file_size, file_size * ratio):
-            raise ValueError(f"{member.filename} declares shape {list(shape)}, more than the file holds")
+            surplus = file.tell() + math.prod(shape) * dtype.itemsize - member.file_size
+        # An array that ends early would also leave the member's checksum unread.
+        if surplus and not dtype.hasobject:
+            amount = "more" if surplus > 0 else "less"
+            raise ValueError(f"{member.filename} declares shape {list(shape)}, {amount} than the file holds")
 
 
 def _tensor(path: str | Path, key: str, array: np.ndarray) -> Tensor:
