@@ -14,7 +14,6 @@ import io
 import statistics
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -69,6 +68,7 @@ class LookupModel(torch.nn.Module):
     def __init__(self, conv: Callable[..., torch.nn.Module], k: int, width: int = 128) -> None:
         super().__init__()
         self.embed = nn.Dense(2 * k, width, activation="relu")
+        torch.nn.init.normal_(self.embed.weight)  # As for an embedding table. From small weights some seeds stall.
         self.conv = conv(width, 1, width, activation="relu")
         self.classify = nn.Dense(width, k)
 
@@ -81,7 +81,7 @@ def dictionary_lookup(conv: Callable[..., torch.nn.Module], seed: int, root: str
     data = GraphDataModule(npz=str(folder / "lookup.npz"))
     torch.manual_seed(seed)
     model = LookupModel(conv, k=10)
-    fine_tune(model, data, epochs=20, learning_rate=0.005)
+    fine_tune(model, data, epochs=15, learning_rate=0.005)
     return evaluate(model, data)
 
 
@@ -103,12 +103,12 @@ def main() -> None:
     if options.runs < 1:
         parser.error("--runs: expected a whole number from 1")
     print(
-        "| recipe | test accuracy, % | lowest | highest | validation, % | CPU seconds a run |",
-        "|---" * 6 + "|",
+        "| recipe | test accuracy, % | lowest | highest | validation, % |",
+        "|---" * 5 + "|",
         sep="\n",
     )
     for name in options.recipes or RECIPES:
-        tests, validations, start = [], [], time.process_time()
+        tests, validations = [], []
         for seed in range(options.runs):
             with tempfile.TemporaryDirectory() as folder:
                 scores = RECIPES[name](seed, options.root, Path(folder))
@@ -118,7 +118,7 @@ def main() -> None:
         spread = statistics.stdev(tests) if len(tests) > 1 else float("nan")
         print(
             f"| `{name}` | {statistics.mean(tests):.2f} ± {spread:.2f} | {min(tests):.1f} | {max(tests):.1f} "
-            f"| {statistics.mean(validations):.1f} | {(time.process_time() - start) / options.runs:.0f} |",
+            f"| {statistics.mean(validations):.1f} |",
             flush=True,
         )
 
