@@ -14,7 +14,10 @@ from torchgat.errors import FileError
 from torchgat.limits import MAX_TEXT_BYTES, OverLimit, check_limit, check_nesting
 
 # Fewer than `weights_only` allows: that list grows with each imported library, and can allocate any size.
-_ALLOWED = re.compile(r"collections OrderedDict|torch\._utils _rebuild_(tensor_v2|parameter)|torch \w+Storage")
+_ALLOWED = re.compile(
+    r"collections (OrderedDict|Counter)|__builtin__ set|torch (Size|\w+Storage)"
+    r"|torch\._utils _rebuild_(tensor_v2|parameter)"
+)
 _FOLDER_FLAG = 0x10  # torch leaves the tensor of a member with this flag unfilled.
 
 
