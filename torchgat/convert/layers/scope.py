@@ -10,6 +10,7 @@ from torchgat.convert.graph_spec import GraphSpec
 from torchgat.convert.layers.keras_tree import KerasLayer, Wanted
 from torchgat.convert.program import Program, Value
 from torchgat.errors import UnsupportedError
+from torchgat.limits import MAX_MADE_VALUES, Budget
 from torchgat.models.modules import build_module
 
 LayerRule = Callable[..., Any]
@@ -34,6 +35,7 @@ class Translation:
     batch_rank: int = 0  # Leading axes that TensorFlow's tensors have, until the batch is merged, and ours lack.
     frozen: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    made_values: Budget = field(default_factory=lambda: Budget(MAX_MADE_VALUES, "values that the Keras config fills"))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,6 @@ from torchgat.convert.layers.keras_tree import Wanted
 from torchgat.convert.layers.rules.tensors import feature_axis
 from torchgat.convert.layers.scope import Rule, Scope
 from torchgat.convert.program import Value
-from torchgat.limits import MAX_MADE_VALUES, check_limit
 from torchgat.models.modules import module_spec
 
 LAYER_NORMALIZATION = (Rule("gamma", "gamma"), Rule("beta", "beta"))
@@ -52,7 +51,7 @@ def normalization(scope: Scope, x: Value) -> Value:
     if first_call and adapted:
         scope.layer.weights.append(Wanted("count", (), None, trainable=False))
     elif first_call:
-        check_limit(math.prod(shape), MAX_MADE_VALUES, f"layer {scope.layer.label!r}: means and variances")
+        scope.translation.made_values.spend(2 * math.prod(shape))
         for name in ("mean", "variance"):
             values = np.asarray(scope.config[name], scope.translation.dtype) * np.ones(shape, scope.translation.dtype)
             scope.program.state[f"{scope.layer.modules['']}.{name}"] = np.asarray(values)
