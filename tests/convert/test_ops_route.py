@@ -49,6 +49,11 @@ def test_auto_falls_back_and_says_why():
         torchgat.from_tf(TFGNN / "lambda/keras", route="layers")
 
 
+def test_frozen_keras_layers_are_no_parameters():
+    model = torchgat.from_tf(TFGNN / "lambda/keras", route="ops")
+    assert {"frozen_kernel", "frozen_bias"} <= set(dict(model.named_buffers()))
+
+
 @needs_corpus
 @pytest.mark.parametrize("name", ["subclassed", "foreign-gcn", "foreign-lambda"])
 def test_foreign_models_convert_with_no_flags(name):

@@ -1,14 +1,25 @@
+import json
+import re
+
 import onnx
 import onnxruntime
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import torchgat
 from tests.export.graphs import awkward_graphs
+from tests.export.runtimes import runtimes
 from tests.paths import FIXTURES, ROOT
 from torchgat import TorchGATError
+from torchgat.export.blocks import reduce_in_blocks
 from torchgat.export.portable import einsum_without_einsum
+from torchgat.functional.segment import reduce_rows
 from torchgat.models.compare import largest_difference
+from torchgat.models.describe import annotate
+from torchgat.models.interface import interface_of
+from torchgat.models.random_graphs import random_graph
 from torchgat.nn import GAT, EinsumDense, GATv2Conv
 
 MODELS = {
@@ -27,19 +38,88 @@ class Net(torch.nn.Module):
         return self.finish(h, edge_index) if self.finish else h
 
 
+def documented_ops():
+    (row,) = (line for line in (ROOT / "docs/deploying.md").read_text().splitlines() if line.startswith("| any model"))
+    return set(re.findall("`(\\w+)`", row))
+
+
+def assert_runs_everywhere(path, model, graphs, only=None):
+    assert {node.op_type for node in onnx.load(path).graph.node} <= documented_ops() - {"Einsum", "ScatterND"}
+    for runtime, run in runtimes(path).items():
+        for kind, graph in graphs.items():
+            # The reference runtime scatters in Python, one number at a time.
+            if only in (None, runtime) and (runtime, kind) != ("reference", "hubs"):
+                expected = torchgat.predict(model, graph)
+                found = dict(zip(expected, run(graph), strict=False))
+                assert largest_difference(found, expected)[0] < 1e-4, (runtime, kind)
+
+
 @pytest.mark.parametrize("name", MODELS)
-def test_one_file_serves_every_graph(name, tmp_path):
+def test_one_file_serves_every_graph_in_every_runtime(name, tmp_path):
     model = MODELS[name]().train()
+    annotate(model, labels=["a", "b"])
     torchgat.export_onnx(model, path := tmp_path / "m.onnx")
     assert model.training
     assert list(tmp_path.iterdir()) == [path]
     assert str(ROOT).encode() not in path.read_bytes()
-    assert not {node.op_type for node in onnx.load(path).graph.node} & {"Einsum", "ScatterND"}
     session = onnxruntime.InferenceSession(path)
     assert [(i.name, i.shape) for i in session.get_inputs()] == [("x", ["nodes", 4]), ("edge_index", [2, "edges"])]
-    for kind, graph in awkward_graphs(4).items():
-        (found,) = session.run(["output"], {key: value.numpy() for key, value in graph.items()})
-        assert largest_difference({"output": torch.tensor(found)}, torchgat.predict(model, graph))[0] < 1e-4, kind
+    metadata = session.get_modelmeta().custom_metadata_map
+    assert (metadata["labels"], metadata["torchgat_version"]) == ('["a", "b"]', torchgat.__version__)
+    assert list(json.loads(metadata["inputs"])) == ["x", "edge_index"]
+    assert_runs_everywhere(path, model, awkward_graphs(4))
+
+
+@pytest.mark.parametrize(
+    ("source", "route"),
+    [("updates/config_only", "layers"), ("recorded/config_only", "layers"), ("batched/keras", "ops")],
+)
+def test_batches_and_heterogeneous_graphs(source, route, tmp_path):
+    model = torchgat.from_tf(FIXTURES / "tfgnn" / source, route=route)
+    torchgat.export_onnx(model, path := tmp_path / "m.onnx")
+    graph = torchgat.load_graph((FIXTURES / "tfgnn" / source).parent / "graph.npz")
+    edges = {key: value for key, value in graph.items() if key.startswith("edge")}
+    none = {k: v * 0 if k.endswith("#size") else v[:, :0] if k == "edge_index" else v[:0] for k, v in edges.items()}
+    one = random_graph(interface_of(model).inputs, num_graphs=1)
+    assert_runs_everywhere(path, model, {"stored": graph, "no edges": graph | none, "one graph": one})
+
+
+def test_a_hand_written_op_graph_needs_no_example(tmp_path):
+    model = torchgat.from_tf(FIXTURES / "ops/attention/saved", route="ops")
+    torchgat.export_onnx(model, path := tmp_path / "m.onnx")
+    assert_runs_everywhere(path, model, {"stored": torchgat.load_graph(FIXTURES / "ops/attention/graph.npz")})
+
+
+def test_the_form_for_onnxruntime_with_attention_outputs(tmp_path):
+    model, graphs = GATv2Conv(4, 2, 3), awkward_graphs(4)
+    torchgat.export_onnx(model, path := tmp_path / "m.onnx", optimize_for="onnxruntime", attention=True)
+    graphs["one NaN"] = {**graphs["hubs"], "x": graphs["hubs"]["x"].index_fill(0, torch.tensor([299]), torch.nan)}
+    graphs["one NaN"]["edge_index"] = torch.cat([torch.tensor([[299], [7]]), graphs["hubs"]["edge_index"] % 299], 1)
+    assert_runs_everywhere(path, model, graphs, only="onnxruntime")
+    names = [output.name for output in onnx.load(path).graph.output]
+    assert names == ["output", "attention/GATv2Conv/edge_index", "attention/GATv2Conv/weights"]
+    expected = model.attention_weights(**graphs["hubs"])["GATv2Conv"]
+    torch.testing.assert_close(runtimes(path)["onnxruntime"](graphs["hubs"])[1:], list(expected))
+
+
+@given(st.lists(st.integers(0, 3), max_size=80), st.sampled_from(["sum", "amax"]))
+def test_blocks_reduce_as_scatter_does(ids, reduction):
+    rows, ids = torch.randn(len(ids), 2, 3), torch.tensor(ids, dtype=torch.int64)
+    torch.testing.assert_close(reduce_in_blocks(rows, ids, 5, reduction), reduce_rows(rows, ids, 5, reduction))
+
+
+def test_large_weights_go_beside_the_file_and_any_name_is_an_output(tmp_path, monkeypatch):
+    class Named(torchgat.nn.Dense):
+        def forward(self, x):
+            return {"relu": super().forward(x).relu().tanh(), "x": x}
+
+    monkeypatch.setattr("torchgat.export.onnx._MAX_INLINE_BYTES", 1000)
+    model, graph = Named(40, 40), {"x": torch.randn(3, 40)}
+    torchgat.export_onnx(model, path := tmp_path / "m.onnx")
+    (weights,) = tmp_path.glob("m.onnx.*.data")
+    assert weights.stat().st_size > path.stat().st_size
+    assert [output.name for output in onnx.load(path).graph.output] == ["relu", "output/x"]
+    assert_runs_everywhere(path, model, {"rows": graph})
 
 
 def test_a_module_of_the_users_own_needs_an_example(tmp_path):

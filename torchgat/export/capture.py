@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental import _config as shape_config
 
+from torchgat.export.portable import PortableSpellings
 from torchgat.export.subject import Subject
 from torchgat.models.description import OUTPUT
 
@@ -22,7 +23,8 @@ class _Flat(torch.nn.Module):
         return self.subject.call(dict(zip(self.subject.interface.inputs, tensors, strict=True)))
 
     def forward(self, *tensors: Any) -> Any:
-        return tuple(self.outputs(tensors).values())
+        with PortableSpellings():
+            return tuple(self.outputs(tensors).values())
 
 
 class _AsCalled(_Flat):

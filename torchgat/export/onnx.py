@@ -16,7 +16,6 @@ from torchgat.atomic import atomic_write
 from torchgat.errors import UnsupportedError
 from torchgat.export.blocks import reduce_in_blocks
 from torchgat.export.capture import capture
-from torchgat.export.portable import DECOMPOSITIONS
 from torchgat.export.subject import Subject, Tensors, exporting, refuse_state_and_control_flow
 from torchgat.functional.overrides import overriding
 from torchgat.models.describe import annotations_of
@@ -69,16 +68,15 @@ def export_onnx(
 def _translate(subject: Subject, outputs: list[str]) -> onnx_ir.Model:
     inputs = subject.interface.inputs
     program = torch.onnx.export(
-        capture(subject, flat=True).run_decompositions(DECOMPOSITIONS),
-        input_names=list(inputs),
-        # A graph that passes through the model has the same keys on both sides, and ONNX names are unique.
-        output_names=[f"output/{key}" if key in inputs else key for key in outputs],
+        capture(subject, flat=True),
         opset_version=OPSET,
         dynamo=True,
         verbose=False,
     )
     assert program is not None
     model = program.model
+    # A graph that passes through the model has the same keys on both sides, and ONNX names are unique.
+    _name_values(model.graph, list(inputs), [f"output/{key}" if key in inputs else key for key in outputs])
     _name_open_sizes(model, subject)
     for node in model.graph.all_nodes():
         node.metadata_props.clear()  # Stack traces, with the paths of this installation.
@@ -98,6 +96,21 @@ def _save(model: onnx_ir.Model, path: Path) -> None:
     onnx_ir.save(model, path, format="protobuf", external_data=weights)
 
 
+def _name_values(graph: onnx_ir.Graph, inputs: list[str], outputs: list[str]) -> None:
+    """Give the ends their keys, which may be any text, such as the name of a value in between."""
+    for value in (value for node in graph for value in node.outputs):
+        while value.name in inputs or value.name in outputs:
+            value.name = f"_{value.name}"
+    for value, name in zip(graph.inputs, inputs, strict=True):
+        value.name = name
+    for position, (value, name) in enumerate(zip(list(graph.outputs), outputs, strict=True)):
+        # A copy, since one value may be several outputs, or an input.
+        graph.outputs[position] = onnx_ir.Value(name=name, type=value.type, shape=value.shape)
+        graph.append(
+            onnx_ir.Node("", "Identity", [value], outputs=[graph.outputs[position]], name=f"output_{position}")
+        )
+
+
 def _name_open_sizes(model: onnx_ir.Model, subject: Subject) -> None:
     names = {}
     for value, spec in zip(model.graph.inputs, subject.interface.inputs.values(), strict=True):
@@ -114,6 +127,8 @@ def _name_open_sizes(model: onnx_ir.Model, subject: Subject) -> None:
 
 def _refuse_unsafe_nodes(model: onnx_ir.Model) -> None:
     for node in model.graph.all_nodes():
+        if node.op_type == "Einsum":
+            raise UnsupportedError("the model calls einsum without an equation, which leaves ONNX's Einsum in the file")
         if node.op_type == "ScatterND" and node.attributes.get_string("reduction", "none") != "none":
             raise UnsupportedError(
                 "the model accumulates with index_add or index_put, which onnxruntime gets wrong on several threads; "

@@ -1,17 +1,18 @@
 """Spellings of torch ops that every ONNX runtime computes correctly."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 # An operand with one label per axis. An axis under "..." is labelled by its distance from the ellipsis's end.
 Term = tuple[Tensor, list[str]]
 
 
-def einsum_without_einsum(equation: str, tensors: Sequence[Tensor], path: Any = None) -> Tensor:
+def einsum_without_einsum(equation: str, tensors: Sequence[Tensor]) -> Tensor:
     """`torch.einsum` as transposes, products and sums: several importers lack ONNX's Einsum."""
     inputs, arrow, output = equation.replace(" ", "").partition("->")
     terms = [_without_repeats(t, _labels(text, t.dim())) for text, t in zip(inputs.split(","), tensors, strict=True)]
@@ -78,4 +79,10 @@ def _arranged(term: Term, order: list[str]) -> Tensor:
     return tensor
 
 
-DECOMPOSITIONS: dict[Any, Callable[..., Any]] = {torch.ops.aten.einsum.default: einsum_without_einsum}
+class PortableSpellings(TorchFunctionMode):
+    """Respells calls as a model is captured, which spares a second pass over its graph."""
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None) -> Any:
+        if func is torch.einsum and isinstance(args[0], str):
+            return einsum_without_einsum(args[0], args[1] if isinstance(args[1], list | tuple) else args[1:])
+        return func(*args, **kwargs or {})

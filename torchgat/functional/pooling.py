@@ -5,7 +5,14 @@ from torch import Tensor
 
 from torchgat.errors import InputError
 from torchgat.functional.indices import check_indices, is_eager
-from torchgat.functional.segment import segment_max, segment_mean, segment_min, segment_prod, segment_sum
+from torchgat.functional.segment import (
+    neutral_element,
+    segment_max,
+    segment_mean,
+    segment_min,
+    segment_prod,
+    segment_sum,
+)
 
 
 def pool(values: Tensor, receivers: Tensor, num_receivers: int, reduce_type: str) -> Tensor:
@@ -33,9 +40,9 @@ def _reduce(values: Tensor, receivers: Tensor, num_receivers: int, kind: str) ->
     if kind == "prod":
         return segment_prod(values, receivers, num_receivers)
     if kind in ["max", "max_no_inf"]:
-        pooled, empty = segment_max(values, receivers, num_receivers), segment_max(values[:0], receivers[:0], 1)
+        pooled, empty = segment_max(values, receivers, num_receivers), neutral_element(values, "amax")
     elif kind in ["min", "min_no_inf"]:
-        pooled, empty = segment_min(values, receivers, num_receivers), segment_min(values[:0], receivers[:0], 1)
+        pooled, empty = segment_min(values, receivers, num_receivers), neutral_element(values, "amin")
     else:
         raise InputError(f"reduce_type: expected sum, mean, prod, max, max_no_inf, min or min_no_inf, found {kind}")
     return pooled.masked_fill(pooled == empty, 0) if kind.endswith("_no_inf") else pooled

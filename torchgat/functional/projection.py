@@ -1,5 +1,7 @@
 """The dense products around attention, arranged for large graphs on the CPU. Captured graphs get the plain form."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -16,6 +18,18 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not torch.jit.is_scripting() and _has_large_result(x, weight, bias):
         return _linear_in_huge_pages(x, weight, bias)
     return torch.nn.functional.linear(x, weight, bias)
+
+
+def scaled_linear(x: Tensor, weight: Tensor, bias: Tensor | None, scale: float) -> Tensor:
+    """`scale * linear(...)`, which for more rows than inputs is cheaper done on the weights."""
+    return linear(x, weight * scale, None if bias is None else bias * scale)
+
+
+def add_bias(rows: Tensor, bias: Tensor) -> Tensor:
+    """`rows + bias` for a bias in the shape of one row, with a large result in huge pages."""
+    if not torch.jit.is_scripting() and _is_large(rows, bias):
+        return _sum_in_huge_pages(rows, bias)
+    return rows + bias
 
 
 def head_dots(
@@ -67,3 +81,28 @@ def _suits_block_product(values: Tensor, first: Tensor, second: Tensor) -> bool:
         and first.dtype == second.dtype == values.dtype
         and not torch.is_autocast_enabled("cpu")
     )
+
+
+@torch.jit.unused
+def _is_large(rows: Tensor, bias: Tensor) -> bool:
+    return (
+        is_eager()
+        and rows.nbytes >= allocation.MIN_ADVISED_BYTES
+        and is_plain_cpu_float(rows)
+        and is_plain_cpu_float(bias)
+    )
+
+
+@torch.jit.unused
+def _sum_in_huge_pages(rows: Tensor, bias: Tensor) -> Tensor:
+    return _AddBias.apply(rows, bias)
+
+
+class _AddBias(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, bias: Tensor) -> Tensor:
+        return torch.add(rows, bias, out=allocation.empty(*rows.shape))
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor]:
+        return gradient, gradient.sum(0)

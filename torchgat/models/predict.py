@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torchgat.errors import InputError
+from torchgat.models.build import Model
 from torchgat.models.graph_keys import as_called
 from torchgat.models.interface import interface_of
 
@@ -21,7 +23,13 @@ def predict(model: torch.nn.Module, graph: Mapping[str, Any]) -> dict[str, Tenso
     device = next((weight.device for weight in model.parameters()), None)
     tensors = {key: tensor.to(device) for key, tensor in interface.prepare(graph).items()}
     with evaluating(model), torch.no_grad():
-        return interface.call(model, tensors)
+        try:
+            return interface.call(model, tensors)
+        except (IndexError, RuntimeError) as error:
+            if not isinstance(model, Model):
+                raise
+            # An op graph does not declare how the sizes of its inputs relate.
+            raise InputError(f"graph: the model cannot run on it: {error}") from error
 
 
 @contextmanager

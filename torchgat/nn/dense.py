@@ -42,8 +42,9 @@ class Dense(Layer):
         check_dtype(x, weight, "x")
         if self.in_channels > 0:
             return self.activation(linear(x, weight, self.bias))
-        # Runtimes disagree on a matrix product over nothing.
-        y = self.weight.sum(1).expand(list(x.shape[:-1]) + [self.units])
+        # Some runtimes crash on a product over nothing. In training, the weight still has to take part.
+        y = weight.sum(1) if self.training else weight.new_zeros([self.units])
+        y = y.expand(list(x.shape[:-1]) + [self.units])
         return self.activation(y if self.bias is None else y + self.bias)
 
     def extra_repr(self) -> str:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torchgat.errors import InputError
 from torchgat.functional.attention import attention
 from torchgat.functional.input_dropout import drop_features, is_sparse_input, project_sparse
-from torchgat.functional.projection import head_dots, linear
+from torchgat.functional.projection import add_bias, head_dots, linear
 from torchgat.nn.activations import as_activation
 from torchgat.nn.convolution import Convolution, merge_heads, split_heads
 from torchgat.nn.layer import check_choice, check_dtype, check_positive, check_rates
@@ -100,7 +100,7 @@ class GATConv(Convolution):
         pooled = attention(
             query, key, values, graph.senders, graph.receivers, ones, None, None, self.negative_slope, dropout
         )
-        pooled = pooled + self.bias if residual is None else pooled + self.bias + residual
+        pooled = add_bias(pooled if residual is None else pooled + residual, self.bias)
         return merge_heads(self.activation(pooled), x, self.num_heads, self.heads_merge_type)
 
     def _score_terms(self, values: Tensor, undropped_x: Tensor | None) -> tuple[Tensor, Tensor]:

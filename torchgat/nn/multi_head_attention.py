@@ -5,10 +5,12 @@ from torch import Tensor, nn
 
 from torchgat.functional import gather
 from torchgat.functional.attention import attention
+from torchgat.functional.indices import is_eager
 from torchgat.functional.input_dropout import drop_features
+from torchgat.functional.projection import scaled_linear
 from torchgat.nn.activations import as_activation
 from torchgat.nn.convolution import Convolution, Neighbourhoods, present, split_heads
-from torchgat.nn.dense import Dense, EinsumDense
+from torchgat.nn.dense import Dense, EinsumDense, is_plain_dense
 from torchgat.nn.initializers import Initializer
 from torchgat.nn.layer import Regularizer, check_choice, check_positive, check_rates
 
@@ -117,10 +119,18 @@ class MultiHeadAttentionConv(Convolution):
         return drop_features(x, self.inputs_dropout) if self.training and self.inputs_dropout > 0 else x
 
     def _query(self, graph: Neighbourhoods) -> Tensor:
+        if not torch.jit.is_scripting() and self._scales_weights(graph.receiver_x):
+            query = scaled_linear(graph.receiver_x, self.query.weight, self.query.bias, self.scale)
+            return split_heads(query, self.key_channels)
         query = self.attention_activation(self.query(graph.receiver_x))
         if self.score_scaling is not None:
             query = query * (1 + nn.functional.elu(self.score_scaling)).expand(-1, self.key_channels).flatten()
         return split_heads(query if self.scale == 1 else query * self.scale, self.key_channels)
+
+    @torch.jit.unused
+    def _scales_weights(self, x: Tensor) -> bool:
+        plain = self.negative_slope == 1 and self.score_scaling is None
+        return plain and is_eager() and x.size(0) > x.size(-1) > 0 and is_plain_dense(self.query, x)
 
     def _keys(self, graph: Neighbourhoods) -> tuple[Tensor, Tensor | None]:
         if not self.transform_keys:

@@ -18,6 +18,7 @@ from torchgat.errors import FileError
 from torchgat.limits import Budget
 from torchgat.tfio.graph import MetaGraph, Node
 from torchgat.tfio.object_graph import read_object_graph
+from torchgat.tfio.saved_objects import SavedObjects
 from torchgat.tfio.saver import SavedVariables
 from torchgat.tfio.source import Source
 
@@ -60,7 +61,10 @@ class Weights:
         if isinstance(identity, int) and self._meta.objects and self._checkpoint:
             saved = self._meta.objects.objects[identity]
             key = self._checkpoint[identity].checkpoint_key if identity < len(self._checkpoint) else None
-            name, trainable = saved.name or node.name, bool(saved.trainable)
+            name, trainable = (
+                saved.name or node.name,
+                bool(saved.trainable) and not _is_frozen(self._meta.objects, identity),
+            )
         else:
             key, name, trainable = self._saved.key(node.name), node.name, node.name in self._trainable
         entry, declared = bundle.entries.get(key or ""), node.attrs.get("shape")
@@ -82,6 +86,15 @@ class Weights:
         self.rows.append(WeightRow(tf_name, array.shape, name))
         value = program.tensor(name, array.shape, array.dtype.name, trainable and array.dtype.kind == "f")
         return Tensor(value.name, array.shape, array.dtype.name)
+
+
+def _is_frozen(saved: SavedObjects, variable: int) -> bool:
+    """Freezing a Keras layer leaves its variables' own flag alone, and only takes them off the model's list."""
+    root = saved.objects[0].children
+    if not {"variables", "trainable_variables"} <= set(root):
+        return False
+    listed = (saved.objects[root[name]].children.values() for name in ("variables", "trainable_variables"))
+    return [variable in variables for variables in listed] == [True, False]
 
 
 def _frozen_weights(nodes: Nodes, scheduled: list[Node]) -> set[str]:

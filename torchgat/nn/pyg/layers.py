@@ -12,6 +12,7 @@ from torch_geometric import EdgeIndex
 
 from torchgat.errors import InputError, UnsupportedError
 from torchgat.functional.attention import attention
+from torchgat.functional.projection import add_bias, head_dots, linear, scaled_linear
 from torchgat.nn.pyg.inputs import check_size, is_readable, node_features, read_edges
 
 
@@ -42,8 +43,13 @@ class _OnKernels(pyg.MessagePassing):
     def _needs_pyg(self, edge_index: Any, edge_attr: Tensor | None) -> bool:
         return bool(self._explain) or has_message_hooks(self) or not is_readable(edge_index, edge_attr)
 
-    def _per_head(self, projection: nn.Module, features: Tensor) -> Tensor:
-        return projection(features).view(features.size(0), self.heads, self.out_channels)
+    def _per_head(self, projection: Any, features: Tensor, scale: float = 1.0) -> Tensor:
+        if features.size(0) > features.size(-1) and _is_plain(projection):
+            weight, bias = projection.weight, projection.bias
+            rows = linear(features, weight, bias) if scale == 1 else scaled_linear(features, weight, bias, scale)
+        else:
+            rows = projection(features) if scale == 1 else projection(features) * scale
+        return rows.view(features.size(0), self.heads, self.out_channels)
 
     def _merge_heads(self, pooled: Tensor) -> Tensor:
         return pooled.flatten(1) if self.concat else pooled.mean(1)
@@ -51,7 +57,7 @@ class _OnKernels(pyg.MessagePassing):
     def _finish(self, pooled: Tensor, residual: Tensor | None) -> Tensor:
         output, bias = self._merge_heads(pooled), self.bias
         output = output if residual is None else output + residual
-        return output if bias is None else output + bias
+        return output if bias is None else add_bias(output, bias)
 
     def _dropout_rate(self) -> float:
         return float(self.dropout) if self.training else 0.0
@@ -74,12 +80,14 @@ class KernelGATConv(_OnKernels, pyg.GATConv):
         residual = None if x_receivers is None or self.res is None else self.res(x_receivers)
         shared = self.lin
         values = self._per_head(self.lin_src if shared is None else shared, x_senders)
-        key = (values * self.att_src).sum(2, keepdim=True)
-        if x_receivers is None:
+        if shared is not None and isinstance(x, Tensor):
+            stand_in = (x, shared.weight) if _is_plain(shared) and shared.bias is None else (None, None)
+            query, key = (dots.unsqueeze(2) for dots in head_dots(values, self.att_dst[0], self.att_src[0], *stand_in))
+        elif x_receivers is None:
+            key = (values * self.att_src).sum(2, keepdim=True)
             query = key.new_zeros(key.size(0) if size is None or size[1] is None else size[1], self.heads, 1)
-        elif shared is not None and isinstance(x, Tensor):
-            query = (values * self.att_dst).sum(2, keepdim=True)
         else:
+            key = (values * self.att_src).sum(2, keepdim=True)
             targets = self._per_head(self.lin_dst if shared is None else shared, x_receivers)
             query = (targets * self.att_dst).sum(2, keepdim=True)
 
@@ -96,7 +104,7 @@ class KernelGATConv(_OnKernels, pyg.GATConv):
 
     def _edge_scores(self, features: Tensor) -> Tensor:
         projection = self.lin_edge
-        if type(projection) is not pyg.Linear or projection._forward_pre_hooks or projection._forward_hooks:
+        if not _is_plain(projection):
             return (self._per_head(projection, features) * self.att_edge).sum(2, keepdim=True)
         # Two linear maps folded into one, so that no [edges, heads, channels] tensor is made.
         weight = projection.weight.view(self.heads, self.out_channels, -1)
@@ -138,7 +146,7 @@ class KernelTransformerConv(_OnKernels, pyg.TransformerConv):
             raise InputError(f"edge_attr: missing, but this TransformerConv was built with edge_dim={self.edge_dim}")
 
         x_senders, x_receivers = node_features(x)
-        query = self._per_head(self.lin_query, x_receivers) * self.out_channels**-0.5
+        query = self._per_head(self.lin_query, x_receivers, self.out_channels**-0.5)
         key, value = self._per_head(self.lin_key, x_senders), self._per_head(self.lin_value, x_senders)
         senders, receivers, features = read_edges(edge_index, edge_attr, (key.size(0), query.size(0)))
         edge_term = None if features is None else self._per_head(self.lin_edge, _as_rows(features))
@@ -158,6 +166,17 @@ REPLACEMENTS: dict[type, type] = {
     pyg.GATv2Conv: KernelGATv2Conv,
     pyg.TransformerConv: KernelTransformerConv,
 }
+
+
+def _is_plain(projection: nn.Module) -> bool:
+    """Whether its weights may be applied directly. A lazy layer has a hook until its first call."""
+    hooks = (
+        projection._forward_pre_hooks,
+        projection._forward_hooks,
+        projection._backward_pre_hooks,
+        projection._backward_hooks,
+    )
+    return type(projection) is pyg.Linear and not any(hooks)
 
 
 def _is_matrix(edge_index: Any) -> bool:

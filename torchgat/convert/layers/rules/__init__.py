@@ -41,6 +41,7 @@ RULES: dict[str, LayerRule] = {
     "InstanceProperty": recorded_ops.instance_property,
     "InstanceMethod": recorded_ops.instance_method,
     "TFOpLambda": recorded_ops.tf_function,
+    "SlicingOpLambda": recorded_ops.tf_function,
     "GNN>TFGNNOpLambda": recorded_ops.tfgnn_function,
     "GNN>models>gat_v2>GATv2Conv": convolutions.gatv2_conv,
     "GNN>models>multi_head_attention>MultiHeadAttentionConv": convolutions.multi_head_attention_conv,

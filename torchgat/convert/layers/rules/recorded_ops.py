@@ -79,6 +79,12 @@ def _activation(kind: str, scope: Scope, x: Value, alpha: float | None = None) -
     return scope.apply(module_spec("Activation", name=kind, alpha=alpha), [], x, shape=x.shape)
 
 
+def _softmax(scope: Scope, x: Value, axis: int | None = None) -> Value:
+    if tensors.feature_axis(scope, x, -1 if axis is None else axis) != len(x.shape) - 1:
+        raise scope.unsupported("it is not over the last axis")
+    return _activation("softmax", scope, x)
+
+
 _BINARY = {
     **dict.fromkeys(("__operators__.add", "math.add"), "add"),
     **dict.fromkeys(("math.truediv", "math.divide"), "divide"),
@@ -93,6 +99,10 @@ TF_FUNCTIONS: dict[str, LayerRule] = {
     "convert_to_tensor": keras_layers.identity,
     "expand_dims": tensors.expand_dims,
     "identity": keras_layers.identity,
+    "__operators__.getitem": tensors.subscript,
+    "math.l2_normalize": tensors.l2_normalize,
+    "nn.softmax": _softmax,
+    "one_hot": tensors.one_hot,
     "math.add_n": partial(tensors.merge, "add"),
     "math.reduce_mean": partial(tensors.reduce, "mean"),
     "math.reduce_sum": partial(tensors.reduce, "sum"),

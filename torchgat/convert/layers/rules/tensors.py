@@ -11,6 +11,8 @@ import numpy as np
 from torchgat.convert.layers.scope import Scope
 from torchgat.convert.program import Value
 
+_ELLIPSIS = {"class_name": "__ellipsis__"}
+
 
 def concatenate(scope: Scope, values: Sequence[Value], axis: int = -1) -> Value:
     """`axis` counts our axes, of which the first holds the rows."""
@@ -100,6 +102,40 @@ def reshape(scope: Scope, x: Value) -> Value:
         row[row.index(-1)] = math.prod(x.shape[1:]) // -math.prod(row)
     sizes = [scope.program.call("size", x, 0), *row]
     return scope.program.call("reshape", x, sizes, shape=(x.shape[0], *row), dtype=x.dtype)
+
+
+def one_hot(scope: Scope, ids: Value, depth: int, axis: int | None = None, dtype: str | None = None) -> Value:
+    if axis not in (None, -1) or dtype not in (None, "float32"):
+        raise scope.unsupported("its result is not float32, or not along the last axis")
+    on, off = (scope.program.constant(np.asarray(value, scope.translation.dtype), "one_hot") for value in (1, 0))
+    return scope.program.call("one_hot", ids, depth, on, off, -1, shape=(*ids.shape, depth), dtype=on.dtype)
+
+
+def l2_normalize(scope: Scope, x: Value, axis: int | None = None, epsilon: float = 1e-12) -> Value:
+    squares = reduce("sum", scope, unary("square", scope, x), axis, keepdims=True)
+    return binary("multiply", scope, x, unary("rsqrt", scope, binary("maximum", scope, squares, epsilon)))
+
+
+def subscript(scope: Scope, x: Value, slice_spec: Any) -> Value:
+    """`x[...]` with plain numbers, keeping every row."""
+    entries = slice_spec if isinstance(slice_spec, list) else [slice_spec]
+    whole = {"start": None, "stop": None, "step": None}
+    spare = len(x.shape) + scope.translation.batch_rank - sum(entry not in (None, _ELLIPSIS) for entry in entries)
+    entries = [part for entry in entries for part in ([whole] * spare if entry == _ELLIPSIS else [entry])]
+    if any(entry != whole for entry in entries[: 1 + scope.translation.batch_rank]):
+        raise scope.unsupported("it picks among the nodes or edges")
+    axis = 1
+    for entry in entries[1 + scope.translation.batch_rank :]:
+        if entry is None:
+            x = expand_dims(scope, x, axis + scope.translation.batch_rank)
+        elif isinstance(entry, int):
+            x = scope.program.call("select", x, axis, entry, shape=x.shape[:axis] + x.shape[axis + 1 :], dtype=x.dtype)
+        elif entry != whole:
+            start, stop, step = entry["start"], entry["stop"], entry["step"] or 1
+            shape = (*x.shape[:axis], len(range(x.shape[axis])[start:stop:step]), *x.shape[axis + 1 :])
+            x = scope.program.call("slice_axis", x, axis, start, stop, step, shape=shape, dtype=x.dtype)
+        axis += not isinstance(entry, int)
+    return x
 
 
 def feature_axis(scope: Scope, x: Value, axis: int, extra: int = 0) -> int:

@@ -1,0 +1,33 @@
+import subprocess
+import sys
+
+import torch
+
+import torchgat
+from tests.export.graphs import awkward_graphs
+from tests.paths import FIXTURES, ROOT
+from torchgat.models.compare import largest_difference
+
+RUN_WITHOUT_TORCHGAT = """
+import sys, torch
+sys.modules["torchgat"] = None
+model = torch.export.load("m.pt2").module()
+torch.save({kind: model(g["x"], g["edge_index"]) for kind, g in torch.load("graphs.pt").items()}, "outputs.pt")
+"""
+
+
+def test_the_file_runs_on_any_size_in_a_process_without_torchgat(tmp_path):
+    model, graphs = torchgat.nn.GAT(4, 3, add_self_loops=True), awkward_graphs(4)
+    torchgat.export_program(model, tmp_path / "m.pt2")
+    assert str(ROOT).encode() not in (tmp_path / "m.pt2").read_bytes()
+    torch.save(graphs, tmp_path / "graphs.pt")
+    subprocess.run([sys.executable, "-c", RUN_WITHOUT_TORCHGAT], cwd=tmp_path, check=True)
+    expected = {kind: torchgat.predict(model, graph)["output"] for kind, graph in graphs.items()}
+    assert largest_difference(torch.load(tmp_path / "outputs.pt"), expected)[0] < 1e-4
+
+
+def test_a_model_that_takes_a_dict(tmp_path):
+    model = torchgat.from_tf(FIXTURES / "ops/attention/saved", route="ops")
+    graph = torchgat.load_graph(FIXTURES / "ops/attention/graph.npz")
+    torchgat.export_program(model, tmp_path / "m.pt2")
+    torch.testing.assert_close(torch.export.load(tmp_path / "m.pt2").module()(graph), model(graph))
