@@ -7,7 +7,7 @@ import onnxruntime
 import torch
 
 sys.modules["openvino_telemetry"] = None  # Or importing OpenVINO would report to its maker.
-import openvino
+import openvino  # noqa: E402
 
 
 def runtimes(path):
