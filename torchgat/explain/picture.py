@@ -3,6 +3,7 @@
 import io
 import math
 import warnings
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import matplotlib as mpl
@@ -58,7 +59,7 @@ def _lines(edges: list[Edge], node: Node) -> list[_Line]:
     return lines
 
 
-def _draw_panel(axes: Axes, lines: list[_Line], node: Node, colours: dict[str, object], height: int) -> None:
+def _draw_panel(axes: Axes, lines: list[_Line], node: Node, colours: Mapping[str, object], height: int) -> None:
     axes.set(xlim=(-1.25, 1.3), ylim=(height / 2, -height / 2))
     axes.axis("off")
     along = np.linspace(0, 1, 40)
