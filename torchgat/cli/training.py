@@ -118,6 +118,8 @@ class _TrainingCLI(LightningCLI):
         parser.add_class_arguments(GraphDataModule, "data", skip={"model", "new_labels"}, instantiate=False)
 
     def add_arguments_to_parser(self, parser: LightningArgumentParser) -> None:
+        flags = "--config cora" if self.verb == "fit" else "--ckpt_path run/best.ckpt"
+        parser.epilog = f"example: torchgat {self.verb} {flags}"
         parser.add_argument(
             "--ckpt_path",
             type=str | None,
