@@ -23,6 +23,14 @@ def test_weights_of_nan_are_refused(tmp_path):
         torchgat.export_torchscript(model, tmp_path / "m.pt")
 
 
+def test_a_converted_model_scripts_once_pyg_has_patched_torch():
+    import torch_geometric  # noqa: F401
+
+    model = torchgat.from_tf(FIXTURES / "tfgnn/updates/config_only")
+    graph = torchgat.load_graph(FIXTURES / "tfgnn/updates/graph.npz")
+    torch.testing.assert_close(torch.jit.script(model)(graph), model(graph))
+
+
 def test_the_file_runs_in_a_process_without_torchgat(tmp_path):
     model, graphs = torchgat.from_tf(FIXTURES / "tfgnn/two-layers/keras").train(), awkward_graphs(4)
     torchgat.export_torchscript(model, tmp_path / "m.pt")

@@ -54,6 +54,11 @@ def size(x: Tensor, axis: int) -> int:
     return x.size(axis)
 
 
+def select(x: Tensor, axis: int, index: int) -> Tensor:
+    """Importing PyG replaces `torch.select` with a function that does not script."""
+    return x.select(axis, index)
+
+
 def positions(rows: Tensor) -> Tensor:
     return torch.arange(rows.size(0), device=rows.device)
 
@@ -73,10 +78,10 @@ def _defined_in(module: ModuleType) -> dict[str, Callable[..., Any]]:
 
 _TORCH = """abs acos acosh add argmax argmin asin asinh atan atan2 atanh ceil clone cos cosh eq erf erfc exp expm1 flip
     floor fmod ge gt isfinite isinf isnan le log log1p logical_and logical_not logical_or lt maximum mean minimum ne
-    nonzero ones_like permute pow reciprocal relu remainder reshape round rsqrt select sigmoid sign sin sinh sqrt square
+    nonzero ones_like permute pow reciprocal relu remainder reshape round rsqrt sigmoid sign sin sinh sqrt square
     squeeze stack sum tan tanh unsqueeze where zeros_like"""
 _OURS = (
-    *(append_loops, append_zeros, cast, checked_input, graph_input, positions, size),
+    *(append_loops, append_zeros, cast, checked_input, graph_input, positions, select, size),
     *(edges.reverse_edges, gather, gather_nd, pooling.place_rows, pooling.pool, scatter.scatter, scatter.scatter_at),
     *(scatter.scatter_nd, segment.segment_max, segment.segment_min, segment.segment_prod, segment.segment_sum),
 )
