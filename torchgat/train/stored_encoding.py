@@ -7,7 +7,8 @@ import torch
 
 from torchgat.data.graphs import GraphData
 from torchgat.errors import InputError
-from torchgat.models.describe import annotations_of, declared_inputs
+from torchgat.models.describe import annotations_of
+from torchgat.models.graph_keys import records_spec
 from torchgat.train.feeding import PREPROCESSING
 from torchgat.train.sources import read_source, source_of
 
@@ -16,7 +17,7 @@ def read_for_model(flags: Mapping[str, Any], model: torch.nn.Module | None, new_
     """The source that `flags` name, with the columns, vocabularies and, unless `new_labels`, labels of `model`."""
     facts, source = {} if model is None else annotations_of(model), source_of(flags)
     trained, spec = facts.get(PREPROCESSING, {}), facts.get("graph", {})
-    encoding, like = trained.get("encoding"), _records_spec(model, spec) if model is not None and spec else None
+    encoding, like = trained.get("encoding"), None if model is None else records_spec(model)
     flags = dict(flags)
     if source == "nodes" and flags["scale"] is None:
         flags["scale"] = model is None
@@ -31,16 +32,6 @@ def read_for_model(flags: Mapping[str, Any], model: torch.nn.Module | None, new_
     if encoding is not None and source == trained.get("source"):
         _refuse_overridden(flags, encoding)
     return read_source(flags, encoding, like)
-
-
-def _records_spec(model: torch.nn.Module, spec: Mapping[str, Any]) -> dict[str, Any]:
-    """The sets of a TF-GNN model's graph `spec`, and those of its features that the model reads."""
-    declared = declared_inputs(model)
-    assert declared is not None
-    features = {f"{piece}/{name}": each for piece, named in spec["features"].items() for name, each in named.items()}
-    like = {key: each for key, each in features.items() if key in declared.inputs or not declared.takes_dict}
-    like |= {f"{piece}/#size": ("int64", []) for piece in spec["features"] if piece.startswith("nodes/")}
-    return like | dict(spec["ends"])
 
 
 def _refuse_overridden(flags: Mapping[str, Any], encoding: Mapping[str, Any]) -> None:
