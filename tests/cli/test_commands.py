@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 
@@ -74,6 +75,8 @@ def test_demo(capsys, tmp_path, monkeypatch):
     assert str(tmp_path / "torchgat-demo-2") in text
     before, after = (torchgat.load(f"torchgat-demo-2/{name}.safetensors") for name in ("converted", "fine-tuned"))
     assert not next(before.parameters()).equal(next(after.parameters()))
+    share_before, share_after = map(int, re.findall(r"(\d+)%", text))
+    assert share_after > share_before
 
 
 def test_help_and_import_load_nothing_heavy():

@@ -33,17 +33,17 @@ def run(output: Path | None) -> None:
         return float((torchgat.predict(model, graph)["output"].argmax(1) == data.labels).float().mean())
 
     home = next((home for home in _HOMES if home.is_dir()), _HOMES[0])
-    data = GraphDataModule("KarateClub")
+    data = GraphDataModule("KarateClub", folds=4)  # Its own split has only the 4 labels that the model knows.
     graph = {key: data.inputs[key] for key in ("x", "edge_index")}
     model = torchgat.from_tf(home / "saved_model")
     agree(torchgat.predict(model, graph), torchgat.load_graph(home / "expected.npz"), "TensorFlow's stored outputs")
     torchgat.save(model, folder / "converted.safetensors")
 
-    print("2. Fine-tune it with Lightning.", flush=True)
+    print(f"2. Fine-tune it with Lightning, on the groups of {len(data.rows['train'])} members.", flush=True)
     torch.manual_seed(0)
     before = accuracy()
     fine_tune(model, data, epochs=60, learning_rate=0.01)
-    print(f"   Members placed in their group: {before:.0%} before, {accuracy():.0%} after.")
+    print(f"   Of all members, placed in their group: {before:.0%} before, {accuracy():.0%} after.")
     torchgat.save(model, folder / "fine-tuned.safetensors")
 
     print("3. Export it to ONNX and TorchScript, and run it in onnxruntime.", flush=True)
