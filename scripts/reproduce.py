@@ -69,7 +69,7 @@ class LookupModel(torch.nn.Module):
         super().__init__()
         self.embed = nn.Dense(2 * k, width, activation="relu")
         torch.nn.init.normal_(self.embed.weight)  # As for an embedding table. From small weights some seeds stall.
-        self.conv = conv(width, 1, width, activation="relu")
+        self.conv = conv(width, 1, width, activation=None)  # With a ReLU here, some seeds stall too.
         self.classify = nn.Dense(width, k)
 
     def forward(self, x: torch.Tensor, edge_index: torch.Tensor) -> torch.Tensor:
@@ -81,7 +81,7 @@ def dictionary_lookup(conv: Callable[..., torch.nn.Module], seed: int, root: str
     data = GraphDataModule(npz=str(folder / "lookup.npz"))
     torch.manual_seed(seed)
     model = LookupModel(conv, k=10)
-    fine_tune(model, data, epochs=15, learning_rate=0.005)
+    fine_tune(model, data, epochs=40, learning_rate=0.001)
     return evaluate(model, data)
 
 
