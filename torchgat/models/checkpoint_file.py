@@ -1,8 +1,6 @@
 """The container of a .ckpt: a zip archive of tensors, and a pickle that may only describe tensors and plain data."""
 
 import pickle
-import pickletools
-import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -10,14 +8,10 @@ from typing import Any
 import torch
 
 from torchgat.archives import open_archive
-from torchgat.errors import FileError
-from torchgat.limits import MAX_TEXT_BYTES, OverLimit, check_limit, check_nesting
+from torchgat.errors import FileError, UnsupportedError
+from torchgat.limits import MAX_TEXT_BYTES, check_limit, check_nesting
+from torchgat.models.pickle_scan import check_pickle
 
-# Fewer than `weights_only` allows: that list grows with each imported library, and can allocate any size.
-_ALLOWED = re.compile(
-    r"collections (OrderedDict|Counter)|__builtin__ set|torch (Size|\w+Storage)"
-    r"|torch\._utils _rebuild_(tensor_v2|parameter)"
-)
 _FOLDER_FLAG = 0x10  # torch leaves the tensor of a member with this flag unfilled.
 
 
@@ -30,7 +24,7 @@ def read_plain_checkpoint(path: Path) -> Any:
         check_nesting(checkpoint, "the checkpoint")
     except FileError:
         raise
-    except OverLimit as error:
+    except UnsupportedError as error:
         raise FileError(f"{path}: {error}") from error
     except pickle.UnpicklingError as error:
         raise FileError(f"{path}: damaged, or holds more than tensors and plain data") from error
@@ -49,6 +43,4 @@ def _check_archive(archive: zipfile.ZipFile, path: Path) -> None:
     if damaged := archive.testzip():  # torch.load ignores the archive's checksums.
         raise FileError(f"{path}: damaged: the checksum of {damaged} does not match")
     for member in pickles:
-        for opcode, argument, _ in pickletools.genops(archive.read(member)):
-            if opcode.name == "GLOBAL" and not _ALLOWED.fullmatch(str(argument)):
-                raise FileError(f"{path}: holds more than tensors and plain data: {argument!r:.80}")
+        check_pickle(archive.read(member))
