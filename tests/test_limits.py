@@ -73,6 +73,21 @@ def test_the_keys_of_inputs_and_outputs_stay_text(key, tmp_path):
     assert torchgat.predict(model, {key: [1.0, 2.0]})[key].tolist() == [1, 2]
 
 
+def passes_through(key, tmp_path):
+    inputs = {name: {"dtype": "float32", "shape": ["n", 3]} for name in (key, "other")}
+    return torchgat.load(model_file(tmp_path, inputs=inputs, takes_dict=True, result={key: {"$": f":{key}"}}))
+
+
+@pytest.mark.parametrize("key", ["a'b", 'a"b', "a\\", "a\nb"])
+def test_a_key_that_torch_export_would_take_for_code_is_refused(key, tmp_path):
+    with pytest.raises(TorchGATError, match="cannot hold a quote"):
+        torchgat.export_program(passes_through(key, tmp_path), tmp_path / "m.pt2")
+
+
+def test_other_keys_stay_text_in_torch_export(tmp_path):
+    assert torchgat.export_program(passes_through("{1/0} %s ] # é", tmp_path), tmp_path / "m.pt2") == 0
+
+
 class Allocates:
     def __reduce__(self):
         return bytearray, (10**12,)
@@ -99,6 +114,19 @@ def doubled(times):
 def test_a_checkpoint_holds_only_tensors_and_plain_data(entries, cause, tmp_path):
     torch.save({CHECKPOINT_KEY: file_header(GAT(4, 3)), "state_dict": {}, **entries()}, tmp_path / "m.ckpt")
     refused(torchgat.load, tmp_path / "m.ckpt", f"m.ckpt: .*{cause}")
+
+
+@pytest.mark.parametrize(
+    ("grow", "cause"),
+    [(b"q\x00h\x00\x86" * 60, "values in"), (b"\x85" * 10**6, "levels of nesting in")],
+    ids=["doubled", "deep"],
+)
+def test_a_tuple_is_bounded_before_it_is_hashed_as_a_key(grow, cause, tmp_path):
+    torch.save({}, tmp_path / "empty.ckpt")
+    with zipfile.ZipFile(tmp_path / "empty.ckpt") as empty, zipfile.ZipFile(tmp_path / "m.ckpt", "w") as archive:
+        for name in empty.namelist():
+            archive.writestr(name, b"\x80\x02})" + grow + b"Ns." if name.endswith(".pkl") else empty.read(name))
+    refused(torchgat.load, tmp_path / "m.ckpt", f"m.ckpt: {cause} the checkpoint")
 
 
 def test_a_damaged_name_does_not_turn_the_checksum_off(tmp_path):

@@ -1,13 +1,14 @@
 """Export to a `torch.export` archive."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from torchgat.atomic import atomic_write
+from torchgat.errors import UnsupportedError
 from torchgat.export.capture import capture
 from torchgat.export.subject import Tensors, exporting, refuse_state_and_control_flow
 from torchgat.models.description import OUTPUT
@@ -23,6 +24,7 @@ def export_program(
     """
     refuse_state_and_control_flow(model, "torch.export")
     with exporting(model, example, "torch.export", attention) as subject, atomic_write(path) as scratch:
+        _refuse_keys_that_would_be_code(subject.interface.inputs)
         program = capture(subject, flat=False)
         for node in program.graph.nodes:
             node.meta.pop("stack_trace", None)  # It has the paths of this installation.
@@ -39,3 +41,13 @@ def export_program(
             return result if isinstance(result, dict) else {OUTPUT: result}
 
         return subject.check(run_file, path)
+
+
+def _refuse_keys_that_would_be_code(keys: Iterable[str]) -> None:
+    """torch pastes input keys, unescaped, into the source of the size checks that it runs."""
+    for key in keys:
+        if not key.isprintable() or set(key) & set("'\"\\"):
+            raise UnsupportedError(
+                f"input {key!r}: a .pt2 cannot hold a quote, backslash or control character in an input's name; "
+                "export to .onnx or .pt"
+            )
