@@ -66,5 +66,6 @@ def test_a_file_of_format_version_1_gives_its_stored_outputs(name):
 
 def test_a_run_of_format_version_1_resumes(tmp_path, capsys):
     checkpoint = shutil.copy(STORED / "best.ckpt", tmp_path)
-    main(["fit", "--ckpt_path", checkpoint, "--trainer.max_epochs", "5", "--trainer.default_root_dir", str(tmp_path)])
+    flags = ["--data.dataset", "KarateClub", "--trainer.max_epochs", "5", "--trainer.default_root_dir", str(tmp_path)]
+    main(["fit", "--ckpt_path", checkpoint, *flags])
     assert "last.ckpt" in capsys.readouterr().out

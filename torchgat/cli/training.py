@@ -29,6 +29,7 @@ from torchgat.train.run_folder import BEST, CURVES, LAST, RunFolder
 from torchgat.train.settings import settings_to_store, stored_preprocessing, stored_settings, without_other_sources
 from torchgat.train.sources import paths_in
 from torchgat.train.task import GraphTask
+from torchgat.train.trust import check_data_is_trusted, trust_data
 
 _CONFIG_FLAGS = ("--config", "-c")
 _TRAINER_DEFAULTS = {
@@ -158,12 +159,14 @@ class _TrainingCLI(LightningCLI):
         stored = stored_settings(checkpoint, resuming=self.verb == "fit") if checkpoint else {}
         self.trained = load(self.weights)
         preprocessing = stored_preprocessing(self.trained)
-        stored["data"] = without_other_sources(stored.get("data", {}), self.options.data) | preprocessing
+        given = self.options.data.as_dict()
+        stored["data"] = without_other_sources(stored.get("data", {}), given) | preprocessing
         try:
             defaults = parser.parse_object({"subcommand": self.verb, self.verb: stored})
         except InputError as error:
             raise InputError(f"{self.weights}: its settings do not suit this version of torchgat: {error}") from error
         self.config = parser.parse_args(args, namespace=defaults)
+        check_data_is_trusted(self.options.data.as_dict(), given, self.weights)
         if checkpoint or self.verb != "fit":
             self._refuse_other_preprocessing(preprocessing)
         self._note_unused_architecture(ARCHITECTURE_DEFAULTS | stored.get("model", {}))
@@ -182,9 +185,9 @@ class _TrainingCLI(LightningCLI):
             root = self.options.trainer.default_root_dir or "."
             self.output = Path(self.options.output or Path(root, "predictions.csv")).expanduser()
             check_table_path(self.output, paths_in(self.options.data.as_dict()))
-        # Without ckpt_path, the saved config repeats the run from its start.
+        # Without ckpt_path, the saved config repeats the run from its start, and leaves that flag alone.
         repeatable = self.options.clone()
-        repeatable.ckpt_path = None
+        del repeatable["ckpt_path"]
         self.config_text = self._parser(self.verb).dump(repeatable, skip_unset=False)
         if self.options.trainer.check_val_every_n_epoch is not None:
             check_positive(**{"trainer.check_val_every_n_epoch": self.options.trainer.check_val_every_n_epoch})
@@ -233,6 +236,7 @@ class _TrainingCLI(LightningCLI):
             self._say(f"{data.name} lacks splits, so these labels were drawn at random: {drawn}", note=True)
 
     def fit(self, **parts: Any) -> None:
+        trust_data(self.options.data.as_dict())
         self.trainer.fit(**parts, ckpt_path=self.options.ckpt_path, weights_only=True)
         if not self.best.latest:
             self._say("Nothing to train: see --trainer.max_epochs and --early_stopping.patience")

@@ -30,7 +30,7 @@ from torchgat.train.feeding import (
 from torchgat.train.folds import fold_rows
 from torchgat.train.outputs import GRAPHS, probe_output
 from torchgat.train.receptive_field import hops_of
-from torchgat.train.sources import source_of
+from torchgat.train.sources import DEFAULT_DATA_ROOT, source_of
 from torchgat.train.stored_encoding import read_for_model
 
 _GRAPHS_PER_STEP, _SEEDS_PER_STEP, _FRACTION = 32, 512, 0.2
@@ -76,7 +76,7 @@ class GraphDataModule(LightningDataModule):
         self,
         dataset: str | None = None,
         *,
-        root: str = "data",
+        root: str = DEFAULT_DATA_ROOT,
         options: dict[str, Any] | None = None,
         nodes: dict[str, Any] | str | None = None,
         edges: dict[str, Any] | str | None = None,

@@ -43,6 +43,9 @@ def stored_settings(path: str | Path, resuming: bool) -> dict[str, Any]:
         settings = _portable(checkpoint.get(SETTINGS_KEY, {}))
     except (TypeError, AttributeError) as error:
         raise FileError(f"{path}: its settings are damaged ({error})") from error
+    # The parser would take text in place of a section for the path of a config file.
+    if not all(isinstance(section, dict) for name, section in settings.items() if name != "seed_everything"):
+        raise FileError(f"{path}: its settings are damaged (a section is not a mapping)")
     return settings if resuming else settings | {"trainer": {}}
 
 

@@ -14,6 +14,7 @@ SOURCES = {
     "records": ("records", "schema", "root_set"),
     "nodes": ("nodes", "edges", "graphs", "columns", "undirected", "scale"),
 }
+DEFAULT_DATA_ROOT = "data"
 _PATH_FLAGS = ("root", "npz", "records", "schema", "nodes", "edges", "graphs")
 
 
@@ -58,6 +59,12 @@ def read_source(flags: Mapping[str, Any], encoding: dict[str, Any] | None, like:
 
 def with_absolute_paths(flags: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _absolute(value) if name in _PATH_FLAGS else value for name, value in flags.items()}
+
+
+def locations_in(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The flags that are set and decide which files a run opens."""
+    absolute = with_absolute_paths(flags) | ({"root": None} if flags["dataset"] is None else {})
+    return {name: absolute[name] for name in ("dataset", "options", *_PATH_FLAGS) if absolute[name] is not None}
 
 
 def paths_in(flags: Mapping[str, Any]) -> Iterator[str]:
