@@ -169,6 +169,14 @@ def test_too_many_nodes_are_refused_before_they_are_decoded(tmp_path):
         refused(torchgat.from_tf, tmp_path / name, f"{name}: nodes: more than the limit of 500,000")
 
 
+@pytest.mark.parametrize("levels", [40, 10_000])
+@pytest.mark.parametrize("opening", ["attr { value { func {", "unknown { unknown { unknown {"])
+def test_a_text_graph_cannot_nest_without_end(opening, levels, tmp_path):
+    known = "attr { value { func {" * 40
+    (path := tmp_path / "deep.pbtxt").write_text(f"node {{ {known} {opening * levels} {'}}}' * (levels + 40)} }}")
+    refused(open_source, path, "protobuf's text format")
+
+
 def test_too_long_a_file_is_not_read(tmp_path):
     with (tmp_path / "g.pbtxt").open("wb") as file:
         file.truncate(limits.MAX_TEXT_BYTES + 1)

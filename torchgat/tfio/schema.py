@@ -89,7 +89,6 @@ _ENUMS = {
     },
     "spec_class": {name: number for number, name in enumerate(_SPEC_CLASSES.split())},
 }
-_MAX_TEXT_DEPTH = 100  # The binary parser's own limit.
 
 _Field = descriptor_pb2.FieldDescriptorProto
 
@@ -106,8 +105,9 @@ def parse_text(kind: str, data: bytes) -> Any:
     """Decode `data`, in protobuf's text format, as the message `kind`."""
     empty = message_factory.GetMessageClass(_pool().FindMessageTypeByName(kind))()
     try:
-        return text_format.Parse(data, empty, allow_unknown_field=True, max_recursion_depth=_MAX_TEXT_DEPTH)
-    except (text_format.Error, RecursionError, ValueError) as error:
+        # Through the binary form, whose parser limits nesting.
+        return empty.FromString(text_format.Parse(data, empty, allow_unknown_field=True).SerializeToString())
+    except (text_format.Error, message.Error, RecursionError, ValueError) as error:
         raise Malformed(f"not a {kind} in protobuf's text format ({str(error)[:120]})") from None
 
 
