@@ -28,4 +28,4 @@ def _difference(found: Tensor | None, expected: Tensor) -> float:
     equal = (found == expected) | (found.isnan() & expected.isnan())
     scale = torch.where(expected.abs() < extreme, expected.abs(), 0).max().clamp(min=1)
     gaps = torch.where(equal, 0, (found - expected).abs()) / torch.maximum(scale, expected.abs().nan_to_num())
-    return float(gaps.nan_to_num(math.inf, math.inf).max())
+    return float(gaps.detach().nan_to_num(math.inf, math.inf).max())
