@@ -1,11 +1,17 @@
+import numpy as np
 import pytest
 import torch
 
 from torchgat import TorchGATError
-from torchgat.data.splits import split_rows
+from torchgat.data import splits
+from torchgat.data.row_ids import hash_rows
 
 FIFTHS = {"val": 0.2, "test": 0.2}
 ALL = torch.ones(10, dtype=torch.bool)
+
+
+def split_rows(labelled, masks, fractions, index=0):
+    return splits.split_rows(labelled, masks, torch.arange(10).flip(0), fractions, index)[0]
 
 
 def mask(*rows):
@@ -35,10 +41,9 @@ def test_missing_splits_are_drawn_without_overlap(masks, sizes):
     assert len(torch.cat(list(rows.values())).unique()) == sum(sizes)
 
 
-def test_the_draw_follows_its_own_seed():
-    first = as_lists(split_rows(ALL, {}, FIFTHS, seed=1))
-    torch.manual_seed(5)
-    assert as_lists(split_rows(ALL, {}, FIFTHS, seed=1)) == first != as_lists(split_rows(ALL, {}, FIFTHS, seed=2))
+def test_the_hashes_that_stored_models_hold_never_change():
+    assert hash_rows(np.array([0])).tolist() == [0xE220A8397B1DCDAF >> 1]  # SplitMix64's first number from seed 0.
+    assert hash_rows(np.array(["007"], object), np.array([-1])).tolist() == [5381761144361287276]
 
 
 def test_index_picks_one_of_several_splits():
@@ -48,6 +53,5 @@ def test_index_picks_one_of_several_splits():
         split_rows(ALL, masks, FIFTHS, index=2)
 
 
-def test_fractions_must_leave_room():
-    with pytest.raises(TorchGATError, match="val_fraction: asks for 6 rows, but only 4"):
-        split_rows(ALL, {}, {"val": 0.6, "test": 0.6})
+def test_a_draw_takes_no_more_than_is_left():
+    assert [len(part) for part in split_rows(ALL, {}, {"val": 0.6, "test": 0.6}).values()] == [0, 4, 6]

@@ -116,7 +116,8 @@ def test_the_encoding_is_applied_again_by_name(read):
     [
         (["10", "2.0", "NA"], None, ("multiclass", ["2", "10"], [1, 0, -1])),
         (["10", "2", "NA"], "multiclass", ("multiclass", ["2", "10"], [1, 0, -1])),
-        (["EU", "NA", ""], None, ("multiclass", ["EU", "NA"], [0, 1, -1])),
+        (["None", "paid", ""], None, ("multiclass", ["None", "paid"], [0, 1, -1])),
+        (["1", "0", "NA"], "multilabel", ("multilabel", ["y"], [[1], [0], [0]])),
         (["01", "1", ""], None, ("multiclass", ["01", "1"], [0, 1, -1])),
         (["0-9", "10-19", ""], "multiclass", ("multiclass", ["0-9", "10-19"], [0, 1, -1])),
         (["TRUE", "false", ""], None, ("multiclass", ["false", "true"], [1, 0, -1])),
@@ -136,6 +137,22 @@ def test_kinds_of_label(read, cells, kind, expected):
     assert data.tensors["nodes/nodes/x"].tolist() == [[1], [1], [1]]
 
 
+@pytest.mark.parametrize("mark", ["NA", "NaN", "#N/A", "null"])
+def test_a_mark_for_missing_text_is_a_class_only_if_asked(read, mark):
+    tables = f"id,label\n0,EU\n1,{mark}\n2,AS\n", "source,target\n"
+    with pytest.warns(UserWarning, match=f"row 3, column 'label'.*'{mark}' count as unlabelled.*categorical"):
+        assert read(*tables).labels.values.tolist() == [1, -1, 0]
+    data = read(*tables, columns={"categorical": "label"})
+    for labels in (data.labels, read(*tables, encoding=data.encoding).labels):
+        assert [labels.names[value] for value in labels.values] == ["EU", mark, "AS"]
+
+
+@pytest.mark.parametrize("cell", ["1.792", "1,792"])
+def test_among_semicolons_either_mark_could_group_thousands(read, cell):
+    with pytest.raises(TorchGATError, match=f"row 3, column 'v'.*'{cell}'.*set decimal"):
+        read(f"id;v\na;616\nb;{cell}\n", "source;target\n")
+
+
 def test_several_label_columns_and_chosen_features(read):
     nodes = "id,a,b,zip,age,note\n0,1,0,75,30,x\n1,0,1,8,40,y\n"
     columns = {"features": ["age"], "categorical": ["zip"]}
@@ -147,7 +164,7 @@ def test_several_label_columns_and_chosen_features(read):
 @pytest.mark.parametrize(("decimal", "expected"), [(".", [1234, 2.5]), (",", [1.234, 2500])])
 def test_an_ambiguous_number_needs_the_decimal_mark(read, decimal, expected):
     tables = "id;v\na;1,234\nb;2.500\n", "source;target\n"
-    with pytest.raises(TorchGATError, match=r"row 2, column 'v'.*'1,234'.*set decimal"):
+    with pytest.raises(TorchGATError, match=r"row 3, column 'v'.*'2.500'.*set decimal"):
         read(*tables)
     assert read(*tables, columns={"decimal": decimal}, scale=False).tensors["nodes/nodes/x"][
         :, 0

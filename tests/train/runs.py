@@ -26,6 +26,13 @@ def table(path):
         return list(csv.DictReader(file))
 
 
+def write_table(path, rows):
+    with Path(path).open("w", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+
+
 def weights(path):
     return torchgat.load(path).state_dict()
 

@@ -83,7 +83,7 @@ def test_a_learning_rate_given_on_resuming_is_used(trained):
 def test_a_checkpoint_is_enough_to_score_and_predict(trained, capsys):
     data = GraphDataModule("KarateClub", normalize_features=True)
     logits = torchgat.predict(torchgat.load(BEST), data.inputs)["output"]
-    loss = torch.nn.functional.cross_entropy(logits[data.rows["test"]], data.labels[data.rows["test"]])
+    loss = torch.nn.functional.cross_entropy(logits[data.split("test")], data.labels[data.split("test")])
     for config in ("", "--config run/version_0/config.yaml"):
         score = printed(capsys, f"test {config} --ckpt_path {BEST}")
         assert score["test_loss"] == pytest.approx(loss.item(), abs=1e-4)

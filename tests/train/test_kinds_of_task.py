@@ -37,7 +37,7 @@ def test_it_learns_and_its_scores_table_and_exports_agree(make, kind, level):
     data = GraphDataModule(npz="g.npz", model=model)
     output, rows, written = (
         torchgat.predict(model, data.inputs)["output"],
-        data.rows["test"],
+        data.split("test"),
         pyarrow.parquet.read_table("p.parquet").to_pydict(),
     )
     labels = data.labels[rows]
@@ -82,11 +82,11 @@ def test_class_weights_act_on_the_training_loss_alone():
     balanced, named = (command(f"{fit} --model.class_weights {w}") for w in ("balanced", "'{2: 5}'"))
     data = GraphDataModule(npz="g.npz")
     output = torchgat.predict(torchgat.load(BEST), data.inputs)["output"]
-    losses, train = torch.nn.functional.cross_entropy(output, data.labels, reduction="none"), data.rows["train"]
+    losses, train = torch.nn.functional.cross_entropy(output, data.labels, reduction="none"), data.split("train")
     by_class = [losses[train][data.labels[train] == label].mean() for label in range(3)]
     assert balanced["train_loss"] == pytest.approx(np.mean(by_class), rel=1e-5)
     assert named["train_loss"] == pytest.approx((losses * (1 + 4 * (data.labels == 2)))[train].mean().item(), rel=1e-5)
-    assert named["val_loss"] == pytest.approx(losses[data.rows["val"]].mean().item(), rel=1e-5)
+    assert named["val_loss"] == pytest.approx(losses[data.split("val")].mean().item(), rel=1e-5)
 
 
 def test_new_data_is_scored_whole_and_predicted_without_labels():
@@ -113,9 +113,9 @@ def test_edges_that_never_reach_the_labelled_nodes_are_refused():
 def test_each_label_is_tested_in_one_fold_and_classes_are_spread():
     np.savez("g.npz", **stars(level="graph"))
     folds = [GraphDataModule(npz="g.npz", folds=4, split_index=index) for index in range(4)]
-    assert torch.cat([fold.rows["test"] for fold in folds]).sort().values.tolist() == list(range(60))
-    assert all(torch.cat(list(fold.rows.values())).sort().values.tolist() == list(range(60)) for fold in folds)
-    counts = torch.stack([fold.labels[fold.rows["test"]].bincount() for fold in folds])
+    assert torch.cat([fold.splits.rows["test"] for fold in folds]).sort().values.tolist() == list(range(60))
+    assert all(torch.cat(list(fold.splits.rows.values())).sort().values.tolist() == list(range(60)) for fold in folds)
+    counts = torch.stack([fold.labels[fold.splits.rows["test"]].bincount() for fold in folds])
     assert (counts.amax(0) - counts.amin(0)).max() <= 1
 
 

@@ -1,6 +1,5 @@
 """Tables, records and sampled neighbourhoods through the four verbs."""
 
-import csv
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,7 @@ import torch
 
 import torchgat
 from tests.paths import CORPUS, FIXTURES, needs_corpus
-from tests.train.runs import BEST, LAST, SHOP_ENDS, SMALL, command, one_graph, shop, table, weights
+from tests.train.runs import BEST, LAST, SHOP_ENDS, SMALL, command, one_graph, shop, table, weights, write_table
 from torchgat import TorchGATError
 from torchgat.data.graphs import root_rows
 from torchgat.data.records import read_examples
@@ -19,13 +18,6 @@ from torchgat.train.receptive_field import hops_of, receptive_field
 
 IDS = ["007", "NA", 'a,"b"', *(f"n{number}" for number in range(57))]
 TABLES = "--data.nodes nodes.csv --data.edges edges.csv"
-
-
-def write_table(path, rows):
-    with Path(path).open("w", newline="") as file:
-        writer = csv.DictWriter(file, list(rows[0]))
-        writer.writeheader()
-        writer.writerows(rows)
 
 
 def people(labelled=True):
@@ -61,12 +53,56 @@ def test_tables_keep_their_ids_and_encoding(trained_on_tables, monkeypatch):
     assert command(f"test --ckpt_path {checkpoint}")["test_accuracy"] == 1
 
 
+def test_columns_that_are_no_features_can_be_chosen_again():
+    parts = ["train", "val", "test"]
+    write_table("nodes.csv", [row | {"a": parts[i % 3], "b": parts[i // 20]} for i, row in enumerate(people())])
+    write_table("edges.csv", [{"source": "007", "target": "NA"}])
+    command(f"fit {TABLES} --data.label plan --data.columns '{{split: a, ignore: [b]}}' --trainer.max_epochs 1")
+    data = GraphDataModule(nodes="nodes.csv", edges="edges.csv", columns={"split": "b"}, model=torchgat.load(BEST))
+    assert data.split("test").tolist() == list(range(40, 60))
+
+
+def test_other_nodes_do_not_get_the_stored_table_of_graphs():
+    for name, count in (("nodes.csv", 10), ("few.csv", 3)):
+        write_table(name, [{"id": row, "graph": row, "x": row} for row in range(count)])
+    write_table("edges.csv", [{"source": 0, "target": 0}])
+    write_table("graphs.csv", [{"graph": row, "label": row % 2} for row in range(10)])
+    command(f"fit {TABLES} --data.graphs graphs.csv --trainer.max_epochs 1")
+    command(f"predict --ckpt_path {BEST} --data.nodes few.csv")
+    assert [row["id"] for row in table("predictions.csv")] == ["0", "1", "2"]
+
+
+def test_arrays_keep_the_names_of_their_features():
+    arrays = shop() | {"nodes/item/age": np.ones(60)}
+    np.savez("g.npz", **arrays)
+    command(f"fit --data.npz g.npz {SHOP_ENDS} --trainer.max_epochs 1")
+    np.savez("g.npz", **{key.replace("age", "years"): value for key, value in arrays.items()})
+    with pytest.raises(TorchGATError, match="nodes/item are signs, years, but the model's were age, signs"):
+        command(f"test --ckpt_path {BEST}")
+
+
+def test_masks_under_a_node_set_are_splits_and_no_features():
+    masks = {f"nodes/user/{split}_mask": np.arange(60) % 3 == at for at, split in enumerate(("train", "val", "test"))}
+    np.savez("g.npz", **shop(), **masks, **{"nodes/item/train_index": np.array([1])})
+    data = GraphDataModule(npz="g.npz", ends={"sold to": ["item", "user"]})
+    assert data.split("test").tolist() == list(range(2, 60, 3))
+    assert [data.inputs[f"nodes/{name}/x"].size(1) for name in ("user", "item")] == [1, 2]
+
+
 def test_tables_with_other_labels(trained_on_tables):
     write_table("nodes.csv", [row | {"region": row["city"][0]} for row in people()])
     fit = f"fit {TABLES} --model.init_from {BEST} --model.learning_rate 0.05 --trainer.max_epochs 15"
     for line, message in [
         (f"predict --ckpt_path {BEST} -o nodes.csv", "one of the data's own files"),
         (f"test --ckpt_path {BEST} --data.undirected true", "was trained with false"),
+        (f"test --ckpt_path {BEST} --data.scale false", "data.scale: the model was trained with true"),
+        (f"test --ckpt_path {BEST} --data.task regression", "was trained for multiclass"),
+        (f"test --ckpt_path {BEST} --data.columns.ignore age", "ignore: would change .* 'age'"),
+        (f"test --ckpt_path {BEST} --data.columns.features age", "features: would change .* 'city'"),
+        (f"test --ckpt_path {BEST} --data.columns.categorical age", "categorical: would change .* 'age'"),
+        (f"test --ckpt_path {BEST} --data.columns.split part", "has no column 'part'"),
+        (f"fit --ckpt_path {BEST} --model.new_head true", "model.new_head: .* --model.init_from"),
+        (f"fit --ckpt_path {BEST} --model.freeze layers.0", "model.freeze: .* --model.init_from"),
         (f"{fit} --data.label region", "was trained on plan; .*new_head"),
         (f"{fit} --data.label city --model.new_head true", "takes city as a feature"),
     ]:

@@ -14,7 +14,7 @@ def data():
 
 
 def scores(model, data, split):
-    logits, labels = torchgat.predict(model, data.inputs)["output"][data.rows[split]], data.labels[data.rows[split]]
+    logits, labels = torchgat.predict(model, data.inputs)["output"][data.split(split)], data.labels[data.split(split)]
     return torch.nn.functional.cross_entropy(logits, labels).item(), (logits.argmax(1) == labels).float().mean().item()
 
 

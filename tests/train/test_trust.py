@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from tests.paths import FIXTURES
-from tests.train.runs import BEST, command, one_graph
+from tests.train.runs import BEST, command, one_graph, table, write_table
 from torchgat import TorchGATError
 
 KARATE = FIXTURES / "format-1/best.ckpt"
@@ -56,6 +56,16 @@ def test_a_run_moves_to_another_account_with_its_config():
     with pytest.raises(TorchGATError, match="not trained on"):
         command(f"test --ckpt_path {BEST}")
     assert command(f"test --ckpt_path {BEST} --config lightning_logs/version_0/config.yaml") == expected
+
+
+def test_one_set_can_be_replaced_while_the_others_stay():
+    for name, count in (("users", 10), ("more", 11), ("items", 2)):
+        write_table(f"{name}.csv", [{"id": row, "label" if count > 2 else "x": row % 2} for row in range(count)])
+    write_table("sales.csv", [{"source": 0, "target": 1}])
+    edges = "--data.edges '{sold: {path: sales.csv, source_set: item, target_set: user}}'"
+    command(f"fit --data.nodes '{{user: users.csv, item: items.csv}}' {edges} --trainer.max_epochs 1")
+    command(f"predict --ckpt_path {BEST} --data.nodes.user more.csv")
+    assert len(table("predictions.csv")) == 11
 
 
 def test_training_needs_no_writable_home():

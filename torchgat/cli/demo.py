@@ -39,7 +39,7 @@ def run(output: Path | None) -> None:
     agree(torchgat.predict(model, graph), torchgat.load_graph(home / "expected.npz"), "TensorFlow's stored outputs")
     torchgat.save(model, folder / "converted.safetensors")
 
-    print(f"2. Fine-tune it with Lightning, on the groups of {len(data.rows['train'])} members.", flush=True)
+    print(f"2. Fine-tune it with Lightning, on the groups of {len(data.split('train'))} members.", flush=True)
     torch.manual_seed(0)
     before = accuracy()
     fine_tune(model, data, epochs=60, learning_rate=0.01)

@@ -14,6 +14,8 @@ from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from torchgat.cli.printing import printable
+from torchgat.data.row_ids import id_columns
+from torchgat.data.splits import SPLITS
 from torchgat.errors import InputError
 from torchgat.models.storage import load
 from torchgat.nn.layer import check_positive
@@ -22,7 +24,7 @@ from torchgat.train.configs import find_config
 from torchgat.train.datamodule import GraphDataModule
 from torchgat.train.heads import without_last_layer
 from torchgat.train.new_task import ARCHITECTURE_DEFAULTS, new_task
-from torchgat.train.predictions import check_table_path, gathered, id_columns, write_predictions
+from torchgat.train.predictions import check_table_path, gathered, write_predictions
 from torchgat.train.progress import EpochBar
 from torchgat.train.quiet import quiet_lightning
 from torchgat.train.run_folder import BEST, CURVES, LAST, RunFolder
@@ -169,6 +171,8 @@ class _TrainingCLI(LightningCLI):
         check_data_is_trusted(self.options.data.as_dict(), given, self.weights)
         if checkpoint or self.verb != "fit":
             self._refuse_other_preprocessing(preprocessing)
+        if checkpoint:
+            self._refuse_other_fine_tuning(stored.get("model", {}))
         self._note_unused_architecture(ARCHITECTURE_DEFAULTS | stored.get("model", {}))
 
     def _parse_ckpt_path(self) -> None:
@@ -228,12 +232,15 @@ class _TrainingCLI(LightningCLI):
 
     def after_instantiate_classes(self) -> None:
         data = self.datamodule
-        if data.is_new_and_unsplit and self.verb in ("validate", "test"):
+        if self.verb == "predict":
+            return
+        if data.splits.is_new_and_unsplit and self.verb != "fit":
             data.score_all_rows()
-            self._say(f"{data.name} has no splits, so all {len(data.rows['test'])} labels are scored", note=True)
-        if data.drawn_splits and self.verb != "predict":
-            drawn = ", ".join(f"{len(data.rows[split])} {split}" for split in data.drawn_splits)
-            self._say(f"{data.name} lacks splits, so these labels were drawn at random: {drawn}", note=True)
+            scored = f"all {len(data.split('test'))} labels are scored, also any that the model was trained on"
+            self._say(f"{data.name} has no splits, so {scored}", note=True)
+        used = {"fit": SPLITS, "validate": ("val",), "test": ("test",)}[self.verb]
+        if drawn := [f"{len(data.splits.rows[split])} {split}" for split in data.splits.drawn if split in used]:
+            self._say(f"{data.name} lacks splits, so these labels were drawn at random: {', '.join(drawn)}", note=True)
 
     def fit(self, **parts: Any) -> None:
         trust_data(self.options.data.as_dict())
@@ -272,6 +279,13 @@ class _TrainingCLI(LightningCLI):
                 raise InputError(
                     f"data.{name}: is {str(self.options.data[name]).lower()}, "
                     f"but {self.weights} was trained with {str(value).lower()}"
+                )
+
+    def _refuse_other_fine_tuning(self, trained_with: Mapping[str, Any]) -> None:
+        for name in ("new_head", "freeze"):
+            if self.options.model[name] and self.options.model[name] != trained_with.get(name):
+                raise InputError(
+                    f"model.{name}: --ckpt_path takes the model as it is; give {self.weights} as --model.init_from"
                 )
 
     def _note_unused_architecture(self, expected: Mapping[str, Any]) -> None:

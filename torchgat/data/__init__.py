@@ -32,7 +32,6 @@ flat-keyed .npz files keep their own features, as a converted model needs them; 
     graphs.merge_graphs(parts) -> GraphData
     graphs.root_rows(data) -> Tensor [graphs]         where `data.root` is set: each graph's root in that node set
     graphs.as_arguments(data) -> dict                 x, edge_index, batch and any edge_attr of a homogeneous graph
-    splits.split_rows(data.labels.known, data.masks, fractions, seed, index)
 
     sampler = sampling.NeighborSampler(data, fan_out, seed=0, receiver_tag="target", disjoint=False)
     sampler.sample(piece, seeds, epoch=0) -> GraphData

@@ -55,7 +55,11 @@ def read_npz(
 
     id_keys = [each for each in arrays if each == "id" or each.endswith("/#id")]
     inputs = [each for each in arrays if each in ("x", "edge_index", "edge_attr", "batch") or "/" in each]
-    tensors = {each: _tensor(path, each, arrays[each]) for each in inputs if each not in (key, *id_keys)}
+    tensors = {
+        each: _tensor(path, each, arrays[each])
+        for each in inputs
+        if each not in (key, *id_keys) and not _split_of(each)
+    }
     data = graph_from_arrays(str(path), tensors, ends)
     check_finite(data)
     if wide := [each for each in id_keys if arrays[each].ndim != 1 or arrays[each].dtype.kind not in "iuU"]:
@@ -70,7 +74,7 @@ def read_npz(
             raise FileError(f"{origin}: {key} holds {values.dtype}, but labels are numbers or text")
         title, kind = key.rpartition("/")[2], stored.get("kind", kind)
         labels = make_labels(piece, values, title, kind, stored.get("names"), lambda row: f"{origin}: {key}, row {row}")
-        masks = _masks(origin, extras, len(values))
+        masks = _masks(origin, extras, piece, len(values))
     named_ends = {piece: list(pair) for piece, pair in data.ends.items()}
     made = {"reader": "npz", "ends": named_ends, "label": label_entry(key, labels)}
     return dataclasses.replace(data, labels=labels, ids=ids, masks=masks, encoding=dict(encoding or made))
@@ -147,13 +151,17 @@ def _piece_with_rows(data: GraphData, key: str, array: np.ndarray, path: Path) -
     return fitting[0]
 
 
-def _masks(path: Path, arrays: Mapping[str, np.ndarray], rows: int) -> dict[str, Tensor]:
+def _split_of(key: str) -> str | None:
+    prefix, _, form = key.rpartition("/")[2].partition("_")
+    return _SPLIT_PREFIXES.get(prefix) if form in ("mask", "index", "idx") else None
+
+
+def _masks(path: Path, arrays: Mapping[str, np.ndarray], piece: str, rows: int) -> dict[str, Tensor]:
     masks: dict[str, Tensor] = {}
     for key, array in arrays.items():
-        prefix, _, form = key.partition("_")
-        if prefix not in _SPLIT_PREFIXES or form not in ("mask", "index", "idx"):
+        if (name := _split_of(key)) is None or piece_of(key) not in ("", piece):
             continue
-        if form == "mask":
+        if key.endswith("mask"):
             if array.shape[:1] != (rows,) or array.ndim > 2 or not array.size or not np.isin(array, (0, 1)).all():
                 raise InputError(f"{path}: {key}: expected true or false for each of {rows} labels")
             mask = array.astype(bool)
@@ -165,7 +173,7 @@ def _masks(path: Path, arrays: Mapping[str, np.ndarray], rows: int) -> dict[str,
             mask = np.zeros(rows, bool)
             mask[array.astype(np.int64)] = True
         for split, other in masks.items():
-            if split != _SPLIT_PREFIXES[prefix] and other.shape == mask.shape and (both := other.numpy() & mask).any():
+            if split != name and other.shape == mask.shape and (both := other.numpy() & mask).any():
                 raise InputError(f"{path}: row {np.argwhere(both)[0, 0]} is in {key} and in the {split} split")
-        masks[_SPLIT_PREFIXES[prefix]] = torch.from_numpy(mask)
+        masks[name] = torch.from_numpy(mask)
     return masks

@@ -27,11 +27,16 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
+# Names, columns, row numbers and the separator.
+_Cells = tuple[list[str], list[pa.Array], np.ndarray, str | None]
+
+
 @dataclass(frozen=True)
 class Table:
     path: Path
     columns: dict[str, pa.Array]  # By their names as written. A text file's are all strings.
     row_numbers: np.ndarray  # Of a text file, the lines that an editor or a spreadsheet shows.
+    separator: str | None = None
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -78,7 +83,7 @@ def read_table(path: Path, key_columns: Sequence[Sequence[str]]) -> Table:
         raise FileError(f"{path}: is a workbook or an archive; save the table as CSV, TSV or Parquet")
     try:
         is_parquet = start == b"PAR1" or path.suffix.lower() == ".parquet"
-        names, columns, row_numbers = _read_parquet(path) if is_parquet else _read_text(path, key_columns)
+        names, columns, row_numbers, separator = _read_parquet(path) if is_parquet else _read_text(path, key_columns)
     except UnicodeError:
         raise FileError(f'{path}: is not UTF-8 text; save it as "CSV UTF-8"') from None
     except (pa.ArrowException, OSError) as error:
@@ -98,15 +103,15 @@ def read_table(path: Path, key_columns: Sequence[Sequence[str]]) -> Table:
         else:
             seen.add(plain_name(name))
             kept[name] = cells
-    return Table(path, kept, row_numbers)
+    return Table(path, kept, row_numbers, separator)
 
 
-def _read_parquet(path: Path) -> tuple[list[str], list[pa.Array], np.ndarray]:
+def _read_parquet(path: Path) -> _Cells:
     with pa.OSFile(str(path)) as file:
         table = pq.ParquetFile(file, page_checksum_verification=True).read(use_threads=False)
     table.validate(full=True)
     columns = [column.combine_chunks() for column in table.columns]
-    return table.column_names, columns, np.arange(1, table.num_rows + 1)
+    return table.column_names, columns, np.arange(1, table.num_rows + 1), None
 
 
 def _lines(path: Path) -> Iterator[str]:
@@ -115,7 +120,7 @@ def _lines(path: Path) -> Iterator[str]:
         yield from io.TextIOWrapper(stream, encoding="utf-8-sig", newline="")
 
 
-def _read_text(path: Path, key_columns: Sequence[Sequence[str]]) -> tuple[list[str], list[pa.Array], np.ndarray]:
+def _read_text(path: Path, key_columns: Sequence[Sequence[str]]) -> _Cells:
     lines = _lines(path)
     head = list(itertools.islice(lines, _HEADER_WITHIN))
     above, separator, names = _find_header(path, head, key_columns)
@@ -156,7 +161,7 @@ def _read_text(path: Path, key_columns: Sequence[Sequence[str]]) -> tuple[list[s
     except csv.Error as error:
         raise InputError(f"{path}, row {line}: a quote is misplaced or never closed ({error})") from None
     flush()
-    return names, [pa.concat_arrays(chunk) for chunk in chunks], np.asarray(row_numbers)
+    return names, [pa.concat_arrays(chunk) for chunk in chunks], np.asarray(row_numbers), separator
 
 
 def _count_cells(cells: list[str]) -> int:

@@ -1,5 +1,6 @@
 """The label and split columns of tables."""
 
+import warnings
 from collections.abc import Iterable, Sequence
 
 import numpy as np
@@ -12,7 +13,7 @@ from torchgat.data.graphs import Labels
 from torchgat.data.labels import MOST_GUESSED_CLASSES, make_labels
 from torchgat.data.table_features import check_spelling
 from torchgat.data.table_file import first_true, is_list
-from torchgat.data.table_numbers import NumberReader, all_whole, looks_numeric
+from torchgat.data.table_numbers import NumberReader, all_whole, looks_numeric, missing_marks
 from torchgat.data.table_sets import TableSet
 from torchgat.errors import InputError
 
@@ -52,8 +53,9 @@ def holds_numbers(rows: TableSet, columns: list[str], kind: str | None, names: l
         # Either a single label of 0 and 1, or lists of names.
         if names is not None:
             return len(names) == 1 and rows.table.find(names[0]) == column
-        flags = pc.match_substring_regex(rows.table.text(column), r"^([01](\.0*)?|true|false|)$", ignore_case=True)
-        return not flags.false_count
+        text = rows.table.text(column)
+        flags = pc.match_substring_regex(text, r"^([01](\.0*)?|true|false)$", ignore_case=True)
+        return not pc.or_(flags, missing_marks(text)).false_count
     if kind == "multiclass" and names is not None:
         numbered = all(name.removeprefix("-").isdigit() or name in ("false", "true") for name in names)
         return numbered and not _has_codes(pa.array(names, pa.string()))
@@ -71,7 +73,7 @@ def read_labels(
         return table.place(row, column) if len(columns) == 1 else f"{table.path}, row {table.row_numbers[row]}"
 
     if numbers is None:
-        text = table.text(column)
+        text = _without_missing_marks(rows, column, names)
         kind = kind or ("multilabel" if pc.match_substring(text, "|").true_count else None)
         labels = make_labels(rows.piece, text.to_numpy(zero_copy_only=False), column, kind, names, place)
         if names is None and column not in rows.listed("categorical"):
@@ -111,6 +113,22 @@ def read_splits(rows: TableSet) -> dict[str, Tensor]:
     return {
         split: torch.from_numpy(mask.to_numpy(zero_copy_only=False)) for split, mask in masks.items() if mask.true_count
     }
+
+
+def _without_missing_marks(rows: TableSet, column: str, names: list[str] | None) -> pa.Array:
+    text = rows.table.text(column)
+    if column in rows.listed("categorical") and names is None:
+        return text
+    # Among words, "none" is more often a class than a gap.
+    classes = pc.or_(pc.is_in(text, pa.array(["", *(names or [])])), pc.equal(pc.utf8_lower(text), "none"))
+    marks = pc.and_not(missing_marks(text), classes)
+    if (row := first_true(marks)) is not None:
+        warnings.warn(
+            f"{rows.table.place(row, column)}: {marks.true_count} rows with a label like {text[row].as_py()!r} count "
+            "as unlabelled; to train on it as a class, list the column under categorical",
+            stacklevel=2,
+        )
+    return pc.if_else(marks, "", text)
 
 
 def _has_codes(text: pa.Array) -> bool:

@@ -42,6 +42,11 @@ def looks_numeric(table: Table, column: str) -> bool:
     return 2 * _matches(text, _NUMBER_LIKE).true_count >= _matches(text, _MISSING).false_count
 
 
+def missing_marks(text: pa.Array) -> pa.Array:
+    """The cells that are empty, or hold what pandas, R, SQL or a spreadsheet writes for that."""
+    return _matches(text, _MISSING)
+
+
 def all_whole(table: Table, column: str) -> bool:
     return not _matches(table.text(column), rf"{_MISSING}|^(true|false|[+-]?\d+([.,]0*)?)$").false_count
 
@@ -67,7 +72,9 @@ class NumberReader:
             sure, unsure = rf"^[+-]?\d*[{mark}]\d+(e[+-]?\d+)?$", rf"^[+-]?[1-9]\d{{0,2}}[{mark}]\d{{3}}$"
             return any(pc.and_not(_matches(text, sure), _matches(text, unsure)).true_count for text in texts)
 
-        return cls(table, "," if is_decimal_mark(",") and not is_decimal_mark(".") else ".", False)
+        # Spreadsheets write semicolons where the comma marks decimals, so there 1.234 is in doubt too.
+        doubted = table.separator == ";" and any(pc.match_substring(text, ".").true_count for text in texts)
+        return cls(table, "," if (doubted or is_decimal_mark(",")) and not is_decimal_mark(".") else ".", False)
 
     def read(self, column: str) -> np.ndarray:
         """float64 [rows, width], with NaN where a cell is missing. Only a Parquet list is wider than 1."""

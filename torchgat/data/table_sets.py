@@ -65,15 +65,13 @@ def checked_choices(choices: Mapping[str, Any] | None, where: str) -> dict[str, 
     return {key: as_list(value) if key in _LISTS else str(value) for key, value in given.items()}
 
 
-def open_set(piece: str, source: Any, shared: Mapping[str, Any], stored: Mapping[str, Any]) -> TableSet:
-    """`source` is a path, or a mapping of "path" and choices. `stored` are the choices of a trained model."""
+def open_set(piece: str, source: Any, defaults: Mapping[str, Any], needs_listed: bool) -> TableSet:
+    """`source` is a path, or a mapping of "path" and choices. With `needs_listed`, their columns must all be there."""
     own = dict(source) if isinstance(source, Mapping) else {"path": source}
     if not isinstance(path := own.pop("path", None), str | Path):
         raise InputError(f"{piece}: expected a path, or a mapping with a path, found {source!r}")
     own = checked_choices(own, piece)
-    choices = {**shared, **own}
-    # How a file writes its numbers is no part of the model.
-    choices |= {key: value for key, value in stored.items() if key != "decimal" or key not in choices}
+    choices = {**defaults, **own}
 
     def names(role: str) -> tuple[str, ...]:
         if piece == CONTEXT and role == "id":
@@ -85,7 +83,7 @@ def open_set(piece: str, source: Any, shared: Mapping[str, Any], stored: Mapping
     roles = {role: table.need(*names(role)) for role in required}
     if len(set(roles.values())) < len(roles):
         raise InputError(f"{path}: source and target are the same column")
-    for name in (name for choice in _LISTS for name in own.get(choice, ()) if not stored):
+    for name in (name for choice in _LISTS for name in own.get(choice, ()) if needs_listed):
         table.need(name)
     found = TableSet(piece, table, choices, roles)
     claimed = [*roles.values(), *(column for choice in _LISTS for column in found.listed(choice))]

@@ -42,8 +42,12 @@ def read_tables(
     elif encoding:
         scale = False  # The model was trained on numbers as they are.
     shared = checked_choices(columns, "columns")
+    trained_shared = encoding.get("columns", {}) if encoding and stored_sets else {}
+    changed = {key: value for key, value in shared.items() if value != trained_shared.get(key)}
     sets = {
-        piece: open_set(piece, source, shared, stored_sets.get(piece, {}).get("choices", {}))
+        piece: open_set(
+            piece, source, shared | stored_sets.get(piece, {}).get("choices", {}) | changed, not stored_sets
+        )
         for piece, source in sources.items()
     }
     if empty := [each for each in sets.values() if not len(each.table) and not each.piece.startswith("edges/")]:
@@ -57,7 +61,7 @@ def read_tables(
     features, labels, made_sets = {}, None, {}
     for piece, each in sets.items():
         targets = label_columns if each is labelled else []
-        encodings = stored_sets[piece]["features"] if stored_sets else _choose_features(each, targets)
+        encodings = _kept_features(each, stored_sets[piece]) if stored_sets else _choose_features(each, targets)
         numeric_labels = targets if targets and holds_numbers(each, targets, kind, names) else []
         numeric = [each.table.need(column["name"]) for column in encodings if "vocabulary" not in column]
         numbers = NumberReader.of(each.table, numeric + numeric_labels, each.choices.get("decimal"))
@@ -73,11 +77,13 @@ def read_tables(
     if labels is not None and labelled is not None:
         order = orders[labels.piece]
         labels = dataclasses.replace(labels, values=labels.values[order], known=labels.known[order])
-        if "split" in labelled.roles or not stored_sets:
+        if "split" in labelled.roles or "split" in changed or not stored_sets:
             masks = {split: mask[order] for split, mask in read_splits(labelled).items()}
         key = [f"{labels.piece}/{column}" for column in label_columns]
-    made = {"reader": "tables", "sets": made_sets, "undirected": undirected, "label": label_entry(key, labels)}
-    return dataclasses.replace(joined_features(data), labels=labels, masks=masks, encoding=dict(encoding or made))
+    made = {"reader": "tables", "undirected": undirected, "scale": scale, "label": label_entry(key, labels)}
+    if not encoding or stored_sets:
+        encoding = dict(encoding or made) | {"sets": stored_sets | made_sets, "columns": trained_shared | shared}
+    return dataclasses.replace(joined_features(data), labels=labels, masks=masks, encoding=dict(encoding))
 
 
 def _by_piece(tables: Tables, default: str) -> dict[str, Any]:
@@ -108,6 +114,25 @@ def _check_named_columns(sets: list[TableSet], shared: Mapping[str, Any]) -> Non
             if not any(each.table.find(name) for each in sets):
                 have = "; ".join(f"{each.table.path} has {', '.join(each.table.columns)}" for each in sets)
                 raise InputError(f"{choice}: no table has a column {name!r}. {have}")
+
+
+def _kept_features(rows: TableSet, stored: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """A trained model's features, unless the choices now ask for others."""
+    features = stored["features"]
+    taken = {rows.table.find(column["name"]) for column in features}
+    categories = {rows.table.find(column["name"]) for column in features if "vocabulary" in column}
+    differing: dict[str, set[Any]] = {
+        "ignore": taken & set(rows.listed("ignore")),
+        "features": (taken ^ {*rows.listed("features"), *rows.listed("categorical")}) - {None},
+        "categorical": (taken - categories) & set(rows.listed("categorical")),
+    }
+    for choice, columns in differing.items():
+        if columns and rows.choices.get(choice) != stored["choices"].get(choice):
+            raise InputError(
+                f"{choice}: would change how {rows.table.path} gives {min(columns)!r}, "
+                "but a trained model keeps its features; leave the choice out, or train a new model"
+            )
+    return features
 
 
 def _choose_features(rows: TableSet, label_columns: list[str]) -> list[dict[str, Any]]:

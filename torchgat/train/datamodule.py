@@ -2,7 +2,6 @@
 
 import dataclasses
 import warnings
-import zlib
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any, Literal
@@ -13,7 +12,6 @@ from torch import Tensor
 
 from torchgat.data.features import joined_features
 from torchgat.data.graphs import CONTEXT, Labels
-from torchgat.data.splits import SPLITS, split_rows
 from torchgat.errors import InputError
 from torchgat.models.describe import annotations_of
 from torchgat.nn.layer import check_positive
@@ -27,13 +25,13 @@ from torchgat.train.feeding import (
     prepared,
     takes_own_features,
 )
-from torchgat.train.folds import fold_rows
 from torchgat.train.outputs import GRAPHS, probe_output
 from torchgat.train.receptive_field import hops_of
 from torchgat.train.sources import DEFAULT_DATA_ROOT, source_of
-from torchgat.train.stored_encoding import read_for_model
+from torchgat.train.stored_encoding import joined_names, read_for_model
+from torchgat.train.stored_splits import SPLIT_DEFAULTS, Splits, choose_splits
 
-_GRAPHS_PER_STEP, _SEEDS_PER_STEP, _FRACTION = 32, 512, 0.2
+_GRAPHS_PER_STEP, _SEEDS_PER_STEP = 32, 512
 
 
 class GraphDataModule(LightningDataModule):
@@ -63,11 +61,11 @@ class GraphDataModule(LightningDataModule):
             trained model's own; else the target, and where graphs have roots the source.
         batch_size: Graphs (32) or sampled nodes (512) in a step, over all processes together.
         fan_out: Train on sampled neighbourhoods: edges per node for each hop, for all edge sets or by their names.
-        split_index: Which split to use, where the data has several, or which fold to test on.
+        split_index: Which split to use, where the data has several, or which fold to test on; 0 by default.
         folds: Cross-validate: ignore the data's own splits, and cut its labelled rows into this many.
         val_fraction: Share of the labelled rows drawn for validation if the data has no such split; 0.2 by default.
         test_fraction: Share of the labelled rows drawn for testing if the data has no such split; 0.2 by default.
-        split_seed: Seed of those draws.
+        split_seed: Seed of those draws; 0 by default.
         model: A trained model, for which the data is prepared as its own was.
         new_labels: Do not hold the labels to those of that model.
     """
@@ -96,11 +94,11 @@ class GraphDataModule(LightningDataModule):
         receiver_tag: Literal["target", "source"] | None = None,
         batch_size: int | None = None,
         fan_out: dict[str, list[int]] | list[int] | None = None,
-        split_index: int = 0,
+        split_index: int | None = None,
         folds: int | None = None,
         val_fraction: float | None = None,
         test_fraction: float | None = None,
-        split_seed: int = 0,
+        split_seed: int | None = None,
         model: torch.nn.Module | None = None,
         new_labels: bool = False,
     ) -> None:
@@ -125,32 +123,32 @@ class GraphDataModule(LightningDataModule):
         self.kind: str | None = task or trained.get("task")
         self.piece: str = trained.get("piece", "")
         self.label_names: list[str] = facts.get(LABELS, [])
-        self.rows: dict[str, Tensor] = {}
-        self.drawn_splits: list[str] = []
-        self.is_new_and_unsplit = False
-        self.preprocessing: dict[str, Any] = {
+        self._split_flags, self._stored_splits = {name: flags[name] for name in SPLIT_DEFAULTS}, trained.get("splits")
+        self._preprocessing: dict[str, Any] = {
             "normalize_features": normalize_features,
             "add_self_loops": add_self_loops,
         }
         if (labels := self.graphs.labels) is None:
             return
-        checksum = zlib.crc32(labels.values.contiguous().numpy().data)
         if model is not None and not new_labels:
             labels = self._as_the_model_has_them(labels, trained.get("task"), source)
             self.graphs = dataclasses.replace(self.graphs, labels=labels)
         self.kind, self.piece, self.label_names = labels.kind, labels.piece, labels.names
-        if folds is not None:
-            self.rows = fold_rows(labels, folds, split_index, split_seed)
-        else:
-            given = {"val": val_fraction, "test": test_fraction}
-            fractions = {split: _FRACTION if share is None else share for split, share in given.items()}
-            self.rows = split_rows(labels.known, self.graphs.masks, fractions, split_seed, split_index)
-            self.drawn_splits = [split for split in SPLITS if split not in self.graphs.masks]
-            unsplit = not self.graphs.masks and val_fraction is None and test_fraction is None
-            self.is_new_and_unsplit = unsplit and checksum != trained.get("labels_crc32")
-        self.preprocessing |= {"source": source, "encoding": raw.encoding, "joined": joined, "ends": self.graphs.ends}
-        self.preprocessing |= {"task": self.kind, "piece": self.piece, "labels_crc32": checksum}
-        self.preprocessing |= {"receiver_tag": self.receiver_tag}
+        self._preprocessing |= {"source": source, "encoding": raw.encoding, "joined": joined, "ends": self.graphs.ends}
+        self._preprocessing |= {"task": self.kind, "piece": self.piece, "receiver_tag": self.receiver_tag}
+        self._preprocessing |= {"joined_features": joined_names(raw) if joined else {}}
+
+    @cached_property
+    def splits(self) -> Splits:
+        """Made on first use, since `predict` needs none."""
+        if self.graphs.labels is None:
+            return Splits({}, [], False, {})
+        return choose_splits(self.graphs, self._split_flags, self._stored_splits)
+
+    @property
+    def preprocessing(self) -> dict[str, Any]:
+        """What a model that is trained on this data has to remember."""
+        return self._preprocessing | {"splits": self.splits.record}
 
     @cached_property
     def inputs(self) -> dict[str, Tensor]:
@@ -165,13 +163,14 @@ class GraphDataModule(LightningDataModule):
 
     def split(self, name: str) -> Tensor:
         """The labelled rows of "train", "val" or "test"."""
-        if not len(self.labels) or not len(self.rows[name]):
+        if not len(self.labels) or not len(self.splits.rows[name]):
             raise InputError(f"{self.name}: its {name} split is empty; see data.val_fraction and data.test_fraction")
-        return self.rows[name]
+        return self.splits.rows[name]
 
     def score_all_rows(self) -> None:
         assert self.graphs.labels is not None
-        self.rows, self.drawn_splits = dict.fromkeys(("val", "test"), self.graphs.labels.known.nonzero().squeeze(1)), []
+        rows = self.graphs.labels.known.nonzero().squeeze(1)
+        self.splits = self.splits._replace(rows={"val": rows, "test": rows}, drawn=[])
 
     def train_dataloader(self) -> Batches:
         task: Any = self.trainer and self.trainer.lightning_module

@@ -10,7 +10,6 @@ from lightning.pytorch import Trainer
 from torch import Tensor
 
 from torchgat.atomic import atomic_write
-from torchgat.data.graphs import CONTEXT, GraphData, root_rows
 from torchgat.errors import InputError
 from torchgat.train.objectives import Objective
 
@@ -20,18 +19,6 @@ def check_table_path(path: Path, sources: Iterable[str]) -> None:
         raise InputError(f"--output: expected a .csv or .parquet file, found {path}")
     if path.exists() and any(Path(source).exists() and path.samefile(source) for source in sources):
         raise InputError(f"--output: {path} is one of the data's own files; choose another")
-
-
-def id_columns(data: GraphData, piece: str) -> dict[str, np.ndarray]:
-    """What names each row of `piece`: the user's ids, or else numbers from 0. Nodes of several graphs name both."""
-    graphs = data.ids.get(CONTEXT, np.arange(data.num_graphs))
-    if piece == CONTEXT:
-        if data.root in data.ids:
-            return {"id": data.ids[data.root][root_rows(data).numpy()]}
-        return {"id": graphs}
-    owners = torch.repeat_interleave(data.starts[piece].diff())
-    ids = data.ids.get(piece, (torch.arange(len(owners)) - data.starts[piece][owners]).numpy())
-    return {"id": ids} if data.num_graphs == 1 else {"graph": graphs[owners.numpy()], "id": ids}
 
 
 def gathered(batches: list[Any], trainer: Trainer) -> list[Any]:

@@ -11,6 +11,7 @@ from torchgat.models.describe import annotations_of
 from torchgat.models.storage import read_checkpoint
 from torchgat.train.feeding import PREPROCESSING
 from torchgat.train.sources import SOURCES, with_absolute_paths
+from torchgat.train.stored_splits import SPLIT_DEFAULTS
 
 SETTINGS_KEY = "settings"
 
@@ -30,7 +31,7 @@ def settings_to_store(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def stored_settings(path: str | Path, resuming: bool) -> dict[str, Any]:
-    """The settings of the run that wrote the checkpoint `path`; those of its trainer only if `resuming`."""
+    """The settings of the run that wrote the checkpoint `path`; its trainer and splits only if `resuming`."""
     path = Path(path)
     if path.suffix == ".safetensors":
         raise FileError(f"{path}: is a model, not a checkpoint; give it as --model.init_from")
@@ -46,7 +47,11 @@ def stored_settings(path: str | Path, resuming: bool) -> dict[str, Any]:
     # The parser would take text in place of a section for the path of a config file.
     if not all(isinstance(section, dict) for name, section in settings.items() if name != "seed_everything"):
         raise FileError(f"{path}: its settings are damaged (a section is not a mapping)")
-    return settings if resuming else settings | {"trainer": {}}
+    if resuming:
+        return settings
+    # The model remembers how its own data was split. Other data is not to be split that way.
+    data = {name: value for name, value in settings.get("data", {}).items() if name not in SPLIT_DEFAULTS}
+    return settings | {"trainer": {}, "data": data}
 
 
 def stored_preprocessing(model: torch.nn.Module) -> dict[str, Any]:
@@ -58,7 +63,9 @@ def stored_preprocessing(model: torch.nn.Module) -> dict[str, Any]:
 def without_other_sources(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
     """The `stored` data flags, less those that are about its source if the `given` ones name another kind."""
     if not any(given[source] is not None and stored.get(source) is None for source in SOURCES):
-        return dict(stored)
+        # A table of graphs holds the labels of its own nodes alone.
+        other_nodes = given["nodes"] is not None and with_absolute_paths(given)["nodes"] != stored.get("nodes")
+        return dict(stored) | ({"graphs": None} if other_nodes else {})
     dropped = {"label", "folds", "split_index", *(name for names in SOURCES.values() for name in names)}
     return {name: value for name, value in stored.items() if name not in dropped}
 

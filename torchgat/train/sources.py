@@ -62,9 +62,15 @@ def with_absolute_paths(flags: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def locations_in(flags: Mapping[str, Any]) -> dict[str, Any]:
-    """The flags that are set and decide which files a run opens."""
-    absolute = with_absolute_paths(flags) | ({"root": None} if flags["dataset"] is None else {})
-    return {name: absolute[name] for name in ("dataset", "options", *_PATH_FLAGS) if absolute[name] is not None}
+    """The flags that are set and decide which files a run opens. Each set or split counts as a flag of its own."""
+    absolute = with_absolute_paths(flags)
+    locations: dict[str, Any] = {}
+    for name in ("dataset", "options", *_PATH_FLAGS):
+        if name in _PATH_FLAGS and isinstance(absolute[name], dict):
+            locations |= {f"{name}.{key}": value for key, value in absolute[name].items()}
+        elif absolute[name] is not None:
+            locations[name] = absolute[name]
+    return locations
 
 
 def paths_in(flags: Mapping[str, Any]) -> Iterator[str]:

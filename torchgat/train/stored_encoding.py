@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from torchgat.data.graphs import GraphData
+from torchgat.data.graphs import CONTEXT, GraphData
 from torchgat.errors import InputError
 from torchgat.models.describe import annotations_of
 from torchgat.models.graph_keys import records_spec
@@ -18,7 +18,7 @@ def read_for_model(flags: Mapping[str, Any], model: torch.nn.Module | None, new_
     facts, source = {} if model is None else annotations_of(model), source_of(flags)
     trained, spec = facts.get(PREPROCESSING, {}), facts.get("graph", {})
     encoding, like = trained.get("encoding"), None if model is None else records_spec(model)
-    flags = dict(flags)
+    given, flags = flags, dict(flags)
     if source == "nodes" and flags["scale"] is None:
         flags["scale"] = model is None
     if source == "npz" and flags["ends"] is None and (ends := trained.get("ends") or spec.get("ends")):
@@ -30,8 +30,24 @@ def read_for_model(flags: Mapping[str, Any], model: torch.nn.Module | None, new_
         encoding = encoding | {"label": fresh.encoding.get("label")}  # The features keep their vocabularies.
         _refuse_labels_among_features(encoding)
     if encoding is not None and source == trained.get("source"):
-        _refuse_overridden(flags, encoding)
-    return read_source(flags, encoding, like)
+        _refuse_overridden(given, encoding)
+    data = read_source(flags, encoding, like)
+    if encoding is not None and source == trained.get("source"):
+        _refuse_other_features(data, trained.get("joined_features", {}))
+    return data
+
+
+def joined_names(data: GraphData) -> dict[str, list[str]]:
+    """The names of each piece's features, in the order in which a new model has them joined."""
+    return {piece: sorted(data.features(piece)) for piece in (*data.node_pieces, *data.ends, CONTEXT)}
+
+
+def _refuse_other_features(data: GraphData, trained: Mapping[str, list[str]]) -> None:
+    for piece, names in joined_names(data).items():
+        expected = trained.get(piece, names)
+        if names != expected and max(len(names), len(expected)) > 1:
+            found, wanted = (", ".join(each) or "none" for each in (names, expected))
+            raise InputError(f"{data.name}: the features of {piece} are {found}, but the model's were {wanted}")
 
 
 def _refuse_overridden(flags: Mapping[str, Any], encoding: Mapping[str, Any]) -> None:
@@ -42,8 +58,11 @@ def _refuse_overridden(flags: Mapping[str, Any], encoding: Mapping[str, Any]) ->
             f"data.label: is {', '.join(given)}, but the model was trained on {', '.join(stored)}; "
             "to train on other labels, set model.new_head"
         )
-    if flags["undirected"] not in (None, encoding.get("undirected")):
-        raise InputError(f"data.undirected: the model was trained with {str(encoding.get('undirected')).lower()}")
+    if flags["task"] not in (None, kind := (encoding.get("label") or {}).get("kind", flags["task"])):
+        raise InputError(f"data.task: the model was trained for {kind}; to train for another, set model.new_head")
+    for name in ("undirected", "scale"):
+        if flags[name] not in (None, encoding.get(name, flags[name])):
+            raise InputError(f"data.{name}: the model was trained with {str(encoding[name]).lower()}")
 
 
 def _refuse_labels_among_features(encoding: Mapping[str, Any]) -> None:

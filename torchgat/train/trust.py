@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any
 
 from torchgat.errors import InputError
-from torchgat.train.sources import DEFAULT_DATA_ROOT, locations_in, with_absolute_paths
+from torchgat.train.sources import DEFAULT_DATA_ROOT, locations_in
 
 _NO_HOME = (OSError, RuntimeError)
 
 
 def trust_data(flags: Mapping[str, Any]) -> None:
     with contextlib.suppress(*_NO_HOME):  # Without its markers, the flags have to be repeated.
-        for name, value in locations_in(flags).items():
+        for name, value in _opened_by(flags).items():
             marker = _marker(name, value)
             marker.parent.mkdir(parents=True, exist_ok=True)
             marker.touch()
@@ -28,11 +28,11 @@ def trust_data(flags: Mapping[str, Any]) -> None:
 
 def check_data_is_trusted(used: Mapping[str, Any], given: Mapping[str, Any], checkpoint: str) -> None:
     """`given` are the data flags of the command alone, and `used` are those laid over the checkpoint's."""
-    chosen, locations = with_absolute_paths(given), locations_in(used)
+    chosen, locations = locations_in(given), _opened_by(used)
     if given["dataset"] is None and given["root"] == DEFAULT_DATA_ROOT:
         del chosen["root"]  # Nobody chose it, and the current folder may have come with the checkpoint.
     unknown = [
-        f"--data.{name} {shlex.quote(_text(value))}"
+        shlex.join([f"--data.{name}", _text(value)])
         for name, value in locations.items()
         if value != chosen.get(name) and not _is_trusted(name, value)
     ]
@@ -41,6 +41,10 @@ def check_data_is_trusted(used: Mapping[str, Any], given: Mapping[str, Any], che
             f"{checkpoint}: names data that you have not trained on with this account. "
             f"Give your own --data flags or --config, or, if you trust the file, add: {' '.join(unknown)}"
         )
+
+
+def _opened_by(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return locations_in({**flags, "root": None} if flags["dataset"] is None else flags)
 
 
 def _is_trusted(name: str, value: Any) -> bool:

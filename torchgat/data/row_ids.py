@@ -1,0 +1,39 @@
+"""What names a row, for the user and as a number that does not depend on the order of the rows."""
+
+import hashlib
+
+import numpy as np
+import torch
+
+from torchgat.data.graphs import CONTEXT, GraphData, root_rows
+
+
+def id_columns(data: GraphData, piece: str) -> dict[str, np.ndarray]:
+    """What names each row of `piece`: the user's ids, or else numbers from 0. Nodes of several graphs name both."""
+    graphs = data.ids.get(CONTEXT, np.arange(data.num_graphs))
+    if piece == CONTEXT:
+        if data.root in data.ids:
+            return {"id": data.ids[data.root][root_rows(data).numpy()]}
+        return {"id": graphs}
+    owners = torch.repeat_interleave(data.starts[piece].diff())
+    ids = data.ids.get(piece, (torch.arange(len(owners)) - data.starts[piece][owners]).numpy())
+    return {"id": ids} if data.num_graphs == 1 else {"graph": graphs[owners.numpy()], "id": ids}
+
+
+def row_keys(data: GraphData, piece: str) -> np.ndarray:
+    """A hash of each row's ids, or of its number where ids repeat."""
+    keys = hash_rows(*id_columns(data, piece).values())
+    return keys if len(np.unique(keys)) == len(keys) else hash_rows(np.arange(len(keys)))
+
+
+def hash_rows(*columns: np.ndarray) -> np.ndarray:
+    """One int64 from 0 for each row of columns of integers or text. Stored models depend on these very values."""
+    state = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        if column.dtype == object:
+            digests = (hashlib.blake2b(text.encode(errors="replace"), digest_size=8).digest() for text in column)
+            column = np.frombuffer(b"".join(digests), "<u8")
+        state = state + column.astype(np.uint64) + np.uint64(0x9E3779B97F4A7C15)  # A step of SplitMix64.
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1)):
+            state = (state ^ (state >> np.uint64(shift))) * np.uint64(factor)
+    return (state >> np.uint64(1)).astype(np.int64)
