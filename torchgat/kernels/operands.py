@@ -2,6 +2,7 @@
 
 from typing import NamedTuple, NoReturn
 
+import torch
 from torch import Tensor
 
 from torchgat.errors import InputError
@@ -40,6 +41,10 @@ class Operands(NamedTuple):
     def softmax_shape(self) -> tuple[int, int, int]:
         """All that backward needs of the softmax: each receiver's peak score and normaliser, per head."""
         return self.query.size(0), 2, self.query.size(1)
+
+    def counts_within(self, limit: int) -> bool:
+        """Whether no count of nodes or edges passes `limit`. Compiled code asks again when it runs and knows them."""
+        return torch.compiler.is_compiling() or max(self.query.size(0), self.key.size(0), self.senders.size(0)) <= limit
 
 
 def check_operands(operands: Operands) -> None:

@@ -49,12 +49,10 @@ class Variant(NamedTuple):
 
 def has_kernel(operands: Operands) -> bool:
     """Whether the sizes suit a kernel: rows neither empty nor absurdly wide, and indices that fit int32."""
-    receivers, heads, value_channels = operands.output_shape
+    _, heads, value_channels = operands.output_shape
     return (
         heads > 0
         and 0 < operands.query.size(2) <= MAX_CHANNELS
         and 0 < value_channels <= MAX_CHANNELS
-        and receivers <= MAX_INDEX
-        and operands.key.size(0) <= MAX_INDEX
-        and operands.senders.size(0) <= MAX_INDEX
+        and operands.counts_within(MAX_INDEX)
     )

@@ -24,15 +24,13 @@ _HAS_C_COMPILER = bool(os.environ.get("CC") or shutil.which("gcc") or shutil.whi
 
 def has_kernel(operands: Operands) -> bool:
     """Whether Triton runs on the operands' device, and their sizes suit a kernel."""
-    receivers, heads, value_channels = operands.output_shape
+    _, heads, value_channels = operands.output_shape
     return (
         _runs_on(operands.query.device)
         and 0 < heads <= MAX_HEADS
         and 0 < operands.query.size(2) <= MAX_CHANNELS
         and 0 < value_channels <= MAX_CHANNELS
-        and receivers <= MAX_INDEX
-        and operands.key.size(0) <= MAX_INDEX
-        and operands.senders.size(0) <= MAX_INDEX
+        and operands.counts_within(MAX_INDEX)
     )
 
 
