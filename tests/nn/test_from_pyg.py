@@ -281,7 +281,18 @@ def test_compiles_as_one_graph(layer):
     original = build(layer)
     compiled = from_pyg(original)
     compiled.compile(fullgraph=True, backend="eager")
-    assert_same(original, features(), edges(), converted=compiled)
+    for nodes in (NODES, 30):  # The second size opens the counts, which removing loops makes depend on the data.
+        assert_same(original, features(nodes), edges(), converted=compiled)
+
+
+@pytest.mark.parametrize(("layer", "option"), [(GAT, "bias"), (GATV2, "bias"), (TRANSFORMER, "root_weight")])
+def test_the_output_may_be_changed_in_place(layer, option, monkeypatch):
+    monkeypatch.setenv("TORCHGAT_BACKEND", "fused")
+    original, x, edge_index = build(layer, **{option: False}), features(), edges()
+    found, expected = (
+        torch.autograd.grad(model(x, edge_index).relu_().sum(), x) for model in (from_pyg(original), original)
+    )
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
 
 
 class Doubling(GAT):

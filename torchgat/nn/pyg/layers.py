@@ -12,6 +12,7 @@ from torch_geometric import EdgeIndex
 
 from torchgat.errors import InputError, UnsupportedError
 from torchgat.functional.attention import attention
+from torchgat.functional.indices import is_eager
 from torchgat.functional.projection import add_bias, head_dots, linear, scaled_linear
 from torchgat.nn.pyg.inputs import check_size, is_readable, node_features, read_edges
 
@@ -44,7 +45,7 @@ class _OnKernels(pyg.MessagePassing):
         return bool(self._explain) or has_message_hooks(self) or not is_readable(edge_index, edge_attr)
 
     def _per_head(self, projection: Any, features: Tensor, scale: float = 1.0) -> Tensor:
-        if features.size(0) > features.size(-1) and _is_plain(projection):
+        if is_eager() and features.size(0) > features.size(-1) and _is_plain(projection):
             weight, bias = projection.weight, projection.bias
             rows = linear(features, weight, bias) if scale == 1 else scaled_linear(features, weight, bias, scale)
         else:
@@ -56,6 +57,8 @@ class _OnKernels(pyg.MessagePassing):
 
     def _finish(self, pooled: Tensor, residual: Tensor | None) -> Tensor:
         output, bias = self._merge_heads(pooled), self.bias
+        if residual is None and bias is None:
+            return _writable(output)
         output = output if residual is None else output + residual
         return output if bias is None else add_bias(output, bias)
 
@@ -153,7 +156,7 @@ class KernelTransformerConv(_OnKernels, pyg.TransformerConv):
         pooled = attention(query, key, value, senders, receivers, None, edge_term, edge_term, 0.0, self._dropout_rate())
         output = self._merge_heads(pooled)
         if not self.root_weight:
-            return output
+            return _writable(output)
         root = self.lin_skip(x_receivers)
         if self.lin_beta is None:
             return output + root
@@ -177,6 +180,11 @@ def _is_plain(projection: nn.Module) -> bool:
         projection._backward_hooks,
     )
     return type(projection) is pyg.Linear and not any(hooks)
+
+
+def _writable(pooled: Tensor) -> Tensor:
+    """The fused backward reads the op's output, but PyG's may be changed in place."""
+    return pooled.clone() if pooled.requires_grad else pooled
 
 
 def _is_matrix(edge_index: Any) -> bool:
