@@ -1,11 +1,13 @@
 import subprocess
 import sys
 
+import pytest
 import torch
+import torch_geometric.nn as pyg
 
 import torchgat
 from tests.export.graphs import awkward_graphs
-from tests.paths import FIXTURES, ROOT
+from tests.paths import CORPUS, FIXTURES, ROOT, needs_corpus
 from torchgat.models.compare import largest_difference
 
 RUN_WITHOUT_TORCHGAT = """
@@ -24,6 +26,32 @@ def test_the_file_runs_on_any_size_in_a_process_without_torchgat(tmp_path):
     subprocess.run([sys.executable, "-c", RUN_WITHOUT_TORCHGAT], cwd=tmp_path, check=True)
     expected = {kind: torchgat.predict(model, graph)["output"] for kind, graph in graphs.items()}
     assert largest_difference(torch.load(tmp_path / "outputs.pt"), expected)[0] < 1e-4
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torchgat.nn.from_pyg(pyg.GATConv(4, 3, heads=2)),
+        lambda: torchgat.nn.from_pyg(pyg.TransformerConv(4, 3, heads=2)),
+        lambda: torchgat.nn.MultiHeadAttentionConv(4, 2, 3, transform_values_after_pooling=True),
+        lambda: torchgat.from_tf(FIXTURES / "tfgnn/two-layers/keras", route="ops"),
+    ],
+    ids=["PyG's GAT", "PyG's transformer", "einsum", "op by op"],
+)
+def test_no_size_is_ruled_out(make, tmp_path):
+    model, graphs = make().eval(), awkward_graphs(4)
+    torchgat.export_program(model, tmp_path / "m.pt2", graphs["duplicates and isolated nodes"])
+    loaded = torch.export.load(tmp_path / "m.pt2").module()
+    found = {kind: loaded(*graph.values()) for kind, graph in graphs.items()}
+    expected = {kind: model(*graph.values()) for kind, graph in graphs.items()}
+    assert largest_difference(found, expected)[0] < 1e-4
+
+
+@needs_corpus
+def test_a_fresh_conversion_with_empty_weights(tmp_path):
+    model = torchgat.from_tf(CORPUS / "tfgnn-mt-albis/keras_savedmodel")
+    assert any(not weight.numel() for weight in model.parameters())
+    assert torchgat.export_program(model, tmp_path / "m.pt2") < 1e-5
 
 
 def test_a_model_that_takes_a_dict(tmp_path):

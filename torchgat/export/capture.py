@@ -20,11 +20,11 @@ class _Flat(torch.nn.Module):
         self.model, self.subject = subject.model, subject
 
     def outputs(self, tensors: tuple[Tensor, ...]) -> dict[str, Tensor]:
-        return self.subject.call(dict(zip(self.subject.interface.inputs, tensors, strict=True)))
+        with PortableSpellings():  # Also for a .pt2, where torch's own einsum would refuse a single node or edge.
+            return self.subject.call(dict(zip(self.subject.interface.inputs, tensors, strict=True)))
 
     def forward(self, *tensors: Any) -> Any:
-        with PortableSpellings():
-            return tuple(self.outputs(tensors).values())
+        return tuple(self.outputs(tensors).values())
 
 
 class _AsCalled(_Flat):

@@ -72,7 +72,9 @@ def _summed(term: Term, kept: set[str]) -> Term:
 def _arranged(term: Term, order: list[str]) -> Tensor:
     """The term with its axes in `order`, and of size 1 where it lacks a label."""
     tensor, labels = term
-    tensor = tensor.permute([labels.index(label) for label in order if label in labels])
+    axes = [labels.index(label) for label in order if label in labels]
+    if axes != sorted(axes):  # A copy, as reshaping a permuted view would tie the graph to whether a size is 1.
+        tensor = tensor.permute(axes).clone(memory_format=torch.contiguous_format)
     for axis, label in enumerate(order):
         if label not in labels:
             tensor = tensor.unsqueeze(axis)

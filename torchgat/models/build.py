@@ -47,6 +47,8 @@ def build(description: Description, state: Mapping[str, Tensor]) -> torch.nn.Mod
     if faults := [name for name in {**expected, **found} if expected.get(name) != found.get(name)]:
         lines = (f"{name}: expected {expected.get(name, 'none')}, found {found.get(name, 'none')}" for name in faults)
         raise InputError("the weights do not fit the model:\n  " + "\n  ".join(lines))
+    # NumPy gives an empty array strides of 0, on which torch.export fails.
+    state = {name: tensor if tensor.numel() else tensor.new_empty(tensor.shape) for name, tensor in state.items()}
     model.load_state_dict(state, assign=True)
     for name in description.frozen:
         model.get_parameter(name).requires_grad_(False)
