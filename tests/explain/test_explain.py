@@ -8,6 +8,7 @@ import torchgat
 from tests.paths import FIXTURES
 from torchgat import TorchGATError
 from torchgat.cli import main
+from torchgat.explain import picture
 from torchgat.explain.neighbourhood import NamedGraph, neighbourhood_of
 from torchgat.explain.picture import MAX_SHOWN
 
@@ -60,6 +61,11 @@ def test_mistakes_are_named_and_write_nothing(trained, flags, cause, tmp_path, m
         main(["explain", trained[0], *flags])
     assert cause in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_long_ids_with_one_beginning_stay_apart():
+    ids = [f"https://example.org/customers/accounts/{number}" for number in range(1000, 1010)]
+    assert len({picture._short(name, 27) for name in ids}) == len(ids)
 
 
 def test_senders_come_from_the_right_node_set():

@@ -80,14 +80,13 @@ def _draw_panel(axes: Axes, lines: list[_Line], node: Node, colours: Mapping[str
         axes.text(-0.12, y, line.text, ha="right", va="center", fontsize=9, color=_INK)
         axes.text(0.13, y, _percent(line.weight), ha="right", va="center", fontsize=9, color=_INK, weight="bold")
     axes.plot(1.1, 0, "o", color=colours[node.label], markersize=24, markeredgecolor="white")
-    axes.annotate(
-        _short(node.id, 14), (1.1, 0), (0, -24), textcoords="offset points", ha="center", fontsize=9, color=_INK
-    )
+    # To the right, where no edge runs.
+    axes.annotate(_short(node.id, 12), (1.1, 0), (-10, -24), textcoords="offset points", fontsize=9, color=_INK)
 
 
 def _caption(node: Node, beside: Node | None = None) -> str:
     kind = f"{_short(node.node_set, 12)} " if beside and node.node_set != beside.node_set else ""
-    return kind + _short(node.id, 20) + (f" [{_short(node.label, 16)}]" if node.label else "")
+    return kind + _short(node.id, 27) + (f" [{_short(node.label, 16)}]" if node.label else "")
 
 
 def _percent(weight: float) -> str:
@@ -96,4 +95,5 @@ def _percent(weight: float) -> str:
 
 def _short(text: str, limit: int = _MAX_TEXT) -> str:
     text = "".join(character if character.isprintable() else " " for character in text)
-    return text if len(text) <= limit else f"{text[: limit - 1]}…"
+    # From the middle, since long ids tend to share their beginning.
+    return text if len(text) <= limit else f"{text[: limit // 3]}…{text[limit // 3 + 1 - limit :]}"
