@@ -9,7 +9,7 @@ import tensorflow as tf
 import tensorflow_gnn as tfgnn
 from tensorflow_gnn.models import gat_v2
 
-from benchmarks.measure import costs
+from benchmarks.measure import Step, costs
 
 
 def measure_graph(path: Path) -> dict[str, dict[str, float]]:
@@ -35,7 +35,23 @@ def measure_graph(path: Path) -> dict[str, dict[str, float]]:
             output = forward.python_function(x, edge_index)
         return tape.gradient(output, [x, *layer.trainable_weights], d_output)
 
-    return costs({"TF-GNN": lambda: forward(x, edge_index)}, {"TF-GNN": lambda: training(x, edge_index, d_output)})
+    def step() -> None:
+        training(x, edge_index, d_output)
+
+    found = costs({"TF-GNN": lambda: forward(x, edge_index)}, {"TF-GNN": step})
+    found["TF-GNN"]["memory"] = max(found["TF-GNN"]["memory"], pooled_peak(step))
+    return found
+
+
+def pooled_peak(step: Step) -> int:
+    """With oneDNN, TensorFlow keeps freed memory in a pool, so the process does not grow; the pool knows its peak."""
+    try:
+        tf.config.experimental.reset_memory_stats("CPU:0")
+    except ValueError:  # No pool.
+        return 0
+    before = tf.config.experimental.get_memory_info("CPU:0")["current"]
+    step()
+    return tf.config.experimental.get_memory_info("CPU:0")["peak"] - before
 
 
 if __name__ == "__main__":
