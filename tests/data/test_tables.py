@@ -66,6 +66,17 @@ def test_tables_as_people_save_them(read, form):
     assert_is_the_sample(read(SAVED_AS[form](NODES), SAVED_AS[form](EDGES)))
 
 
+@pytest.mark.parametrize("name", ["Total", "SUM", "Grand total:"])
+def test_a_row_of_totals_is_not_taken_for_a_node(read, name):
+    with pytest.raises(TorchGATError, match=f"row 6, column 'size': '{name}' is the sum of the rows above"):
+        read(NODES + f"{name},12,,,\n")
+
+
+def test_a_node_may_be_called_total(read):
+    assert read(NODES + "total,5,,,\n").ids["nodes/nodes"][-1] == "total"
+    assert read(NODES.replace("split\n", "split\ntotal,12,,,\n")).ids["nodes/nodes"][0] == "total"
+
+
 def test_parquet_gzip_and_an_edge_list_with_spaces(tmp_path, write):
     columns = {
         "id": ["007", "NA", "7", "bob"],

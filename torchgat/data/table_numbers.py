@@ -14,6 +14,7 @@ _MISSING = r"^(|na|n/a|#n/a|<na>|[+-]?nan|null|none)$"
 _PLAIN = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 # $5, 5%, 5 kg and dates count too: read as categories, they would lose their meaning without a word.
 _NUMBER_LIKE = rf"{_PLAIN}|^(true|false)$|^[^\pL\d]*\d[^\pL]*(e[+-]?\d+)?$|^[+-]?\d+([.,]\d+ ?| )\pL{{1,3}}$"
+_TOTAL = r"^(grand )?(total|sum)s?:?$"
 _GROUPED = r"^[+-]?[1-9]\d{{0,2}}({group}\d{{3}})+({decimal}\d*)?$"
 
 
@@ -90,6 +91,18 @@ class NumberReader:
         values = np.full((len(cells), width), np.nan)
         values[cells.is_valid().to_numpy(zero_copy_only=False)] = _floats(cells.flatten()).reshape(-1, width)
         return values
+
+    def check_no_totals(self, ids: pa.Array, columns: Sequence[str]) -> None:
+        """A spreadsheet's totals would skew the scaling. Words can be ids, so the name alone proves nothing."""
+        for row in pc.indices_nonzero(_matches(ids, _TOTAL)).to_pylist():
+            for column in columns:
+                values = self.read(column)
+                above = np.nan_to_num(values[:row])
+                if np.count_nonzero(above) > 1 and values[row].any() and np.allclose(values[row], above.sum(0)):
+                    raise InputError(
+                        f"{self.table.place(row, column)}: {ids[row].as_py()!r} is the sum of the rows above. "
+                        "Remove the row or, if it is data, move it to the top"
+                    )
 
     def _parse(self, column: str) -> np.ndarray:
         written = self.table.text(column)

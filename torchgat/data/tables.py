@@ -65,6 +65,8 @@ def read_tables(
         numeric_labels = targets if targets and holds_numbers(each, targets, kind, names) else []
         numeric = [each.table.need(column["name"]) for column in encodings if "vocabulary" not in column]
         numbers = NumberReader.of(each.table, numeric + numeric_labels, each.choices.get("decimal"))
+        if "id" in each.roles:
+            numbers.check_no_totals(each.keys("id"), numeric + numeric_labels)
         if (matrix := encode_features(each.table, encodings, numbers, scale)) is not None:
             features[piece] = matrix
         if targets:
