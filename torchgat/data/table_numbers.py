@@ -94,15 +94,19 @@ class NumberReader:
 
     def check_no_totals(self, ids: pa.Array, columns: Sequence[str]) -> None:
         """A spreadsheet's totals would skew the scaling. Words can be ids, so the name alone proves nothing."""
-        for row in pc.indices_nonzero(_matches(ids, _TOTAL)).to_pylist():
-            for column in columns:
-                values = self.read(column)
-                above = np.nan_to_num(values[:row])
-                if np.count_nonzero(above) > 1 and values[row].any() and np.allclose(values[row], above.sum(0)):
-                    raise InputError(
-                        f"{self.table.place(row, column)}: {ids[row].as_py()!r} is the sum of the rows above. "
-                        "Remove the row or, if it is data, move it to the top"
-                    )
+        rows = np.flatnonzero(_matches(ids, _TOTAL).to_numpy(zero_copy_only=False)[1:]) + 1
+        if not len(rows):
+            return
+        for column in columns:
+            values = self.read(column)
+            terms = np.nan_to_num(values)
+            sums, counts = terms.cumsum(0)[rows - 1], np.count_nonzero(terms, axis=1).cumsum()[rows - 1]
+            if (totals := (counts > 1) & values[rows].any(1) & np.isclose(values[rows], sums).all(1)).any():
+                row = int(rows[totals.argmax()])
+                raise InputError(
+                    f"{self.table.place(row, column)}: {ids[row].as_py()!r} is the sum of the rows above. "
+                    "Remove the row or, if it is data, move it to the top"
+                )
 
     def _parse(self, column: str) -> np.ndarray:
         written = self.table.text(column)
