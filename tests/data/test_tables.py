@@ -77,6 +77,10 @@ def test_a_node_may_be_called_total(read):
     assert read(NODES.replace("split\n", "split\ntotal,12,,,\n")).ids["nodes/nodes"][0] == "total"
 
 
+def test_edges_need_not_all_have_an_id(read):
+    assert_is_the_sample(read(edges="id,source,target,weight\ne1,007,NA,1\n,NA,7,0\ne3,bob,007,1\n"))
+
+
 def test_parquet_gzip_and_an_edge_list_with_spaces(tmp_path, write):
     columns = {
         "id": ["007", "NA", "7", "bob"],

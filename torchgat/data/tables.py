@@ -66,7 +66,7 @@ def read_tables(
         numeric = [each.table.need(column["name"]) for column in encodings if "vocabulary" not in column]
         numbers = NumberReader.of(each.table, numeric + numeric_labels, each.choices.get("decimal"))
         if "id" in each.roles:
-            numbers.check_no_totals(each.keys("id"), numeric + numeric_labels)
+            numbers.check_no_totals(each.table.text(each.roles["id"]), numeric + numeric_labels)
         if (matrix := encode_features(each.table, encodings, numbers, scale)) is not None:
             features[piece] = matrix
         if targets:
