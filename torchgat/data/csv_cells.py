@@ -6,6 +6,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from torchgat.spec.cells import is_text
+
 # Text that has apostrophes before such a sign gets one more, so that no two ids become the same.
 _FORMULA = r"^'*(\s*[=+\-@＝＋－＠]|[\t\r\n])"  # noqa: RUF001  # East Asian spreadsheets take the wide signs too.
 _NUMBER = r"^[+\-](\d+\.?\d*|\.\d+)([eE][+\-]?\d+)?$"
@@ -16,9 +18,8 @@ def without_formulas(table: pa.Table, path: Path) -> pa.Table:
     names = _as_text(pa.chunked_array([table.column_names], pa.string())).to_pylist()
     columns = []
     for name, column in zip(table.column_names, table.columns, strict=True):
-        is_text = pa.types.is_string(column.type) or pa.types.is_large_string(column.type)
-        columns.append(_as_text(column) if is_text else column)
-        if is_text and not columns[-1].equals(column):
+        columns.append(_as_text(column) if is_text(column.type) else column)
+        if is_text(column.type) and not columns[-1].equals(column):
             warnings.warn(
                 f"{path}: a spreadsheet would run some cells of {name!r} as formulas, so they got a leading "
                 "apostrophe. Parquet files and torchgat.predict_table keep text as it is",

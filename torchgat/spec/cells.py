@@ -13,6 +13,10 @@ from torchgat.errors import InputError
 Holds = Literal["numbers", "text", "tags"]
 
 
+def is_text(kind: pa.DataType) -> bool:
+    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
+
+
 class Cells(Protocol):
     """A value for each row of a set. A source gives these, and a `Column` turns them into a model's input."""
 

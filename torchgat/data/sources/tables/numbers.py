@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 
 from torchgat.data.sources.tables.table import Table, first_true, is_list
 from torchgat.errors import InputError
+from torchgat.spec.cells import is_text
 from torchgat.spec.spelling import shortened
 
 _MISSING = r"^(|na|n/a|#n/a|<na>|[+-]?nan|null|none)$"
@@ -160,5 +161,4 @@ def _is_typed(cells: pa.ChunkedArray) -> bool:
 
 
 def _is_plain(table: Table, column: str) -> bool:
-    kind = table.columns[column].type
-    return (pa.types.is_string(kind) or pa.types.is_large_string(kind)) and table.plain_floats(column) is not None
+    return is_text(table.columns[column].type) and table.plain_floats(column) is not None

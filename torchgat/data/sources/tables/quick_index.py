@@ -10,6 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from torchgat.spec.cells import is_text
+
 _LONGEST = 63  # bytes
 _MOST_PLACES_A_NUMBER = 16
 _AT_A_TIME = 1 << 15  # Texts whose working arrays fit the processor's cache.
@@ -22,7 +24,7 @@ class QuickIndex(ABC):
 
     def find_all(self, cells: pa.ChunkedArray, places: np.ndarray) -> bool:
         """Fill `places` with those of `cells`, unless one of them is not there."""
-        if not (_is_text(cells.type) or pa.types.is_integer(cells.type)) or cells.null_count:
+        if not (is_text(cells.type) or pa.types.is_integer(cells.type)) or cells.null_count:
             return False
         start = 0
         for chunk in cells.chunks:
@@ -79,7 +81,7 @@ class _TextIndex(QuickIndex):
             pending, slots = pending[has_lost], self._next(slots[has_lost])
 
     def _find(self, cells: pa.Array, places: np.ndarray) -> bool:
-        words = self._as_words(cells if _is_text(cells.type) else cells.cast(pa.string()))
+        words = self._as_words(cells if is_text(cells.type) else cells.cast(pa.string()))
         slots = self._slots(words)
         pending: np.ndarray | None = None  # At first all are.
         while len(slots):
@@ -127,17 +129,13 @@ class _TextIndex(QuickIndex):
         return (slots + 1) & (len(self._places) - 1)
 
 
-def _is_text(kind: pa.DataType) -> bool:
-    return pa.types.is_string(kind) or pa.types.is_large_string(kind)
-
-
 def _plain_numbers(cells: pa.Array) -> np.ndarray | None:
     """int64, if each cell is a whole number from 0 in its one plain spelling, so that equal numbers are equal ids."""
     try:
         numbers = cells.cast(pa.uint64()).to_numpy().view(np.int64)
     except pa.ArrowInvalid:
         return None
-    if _is_text(cells.type):  # The cast also takes "007" and "0x1F".
+    if is_text(cells.type):  # The cast also takes "007" and "0x1F".
         from_zero = cells.filter(pc.starts_with(cells, "0"))
         if pc.not_equal(from_zero, "0").true_count:
             return None
