@@ -61,7 +61,7 @@ def test_a_signal_saves_the_finished_epochs_and_sets_the_status(number, status, 
 def test_from_python_sigterm_is_an_error_and_no_exit(step):
     with at_step(step, lambda: signal.raise_signal(signal.SIGTERM)), pytest.raises(TorchGATError, match="SIGTERM"):
         torchgat.fit(data={"npz": "g.npz"}, trainer={"max_epochs": 1})
-    assert Path(LAST).exists() == bool(step)
+    assert torch.load(LAST)["global_step"] == step + 1
 
 
 def test_the_death_of_another_process_is_one_line(capsys):

@@ -14,7 +14,7 @@ import torch
 import torchgat
 from tests.convert.test_serving import CASES, converted
 from tests.data.test_records import framed
-from tests.train.runs import command, one_graph, weights
+from tests.train.runs import command, one_graph
 from tests.train.test_served import records_of
 from torchgat import TorchGATError
 from torchgat.data.sources import records
@@ -177,21 +177,12 @@ def test_workers_take_turns_and_report_a_fault_plainly():
     with streaming():
         task = task_of(**data, num_workers=2)
     assert_same_steps(steps_of(task, "train", 5), expected)
+    resumed = task.batches("train", True, Share())
+    resumed.shuffle(5, first_step=3)
+    assert_same_steps(list(resumed), expected[3:])
     write_shards(ids=False)
     with pytest.raises(TorchGATError, match=r"^g-\S+, record \d+: has changed since this run first read it.$"):
         steps_of(task, "train")
-
-
-def test_a_resumed_run_ends_where_an_unbroken_one_does():
-    data = {"records": write_shards(gzip.compress), "shuffle_buffer": 8, "batch_size": 16, **ROOTS}
-    quiet = {"enable_progress_bar": False}
-    with streaming(), mock.patch("torchgat.train.run.logs.draw_curves"):
-        whole = torchgat.fit(None, data, {"num_layers": 1}, quiet | {"max_epochs": 2})
-        begun = torchgat.fit(None, data, {"num_layers": 1}, quiet | {"max_epochs": 1})
-        resumed = torchgat.fit(trainer=quiet | {"max_epochs": 2}, ckpt_path=begun.folder / "last.ckpt")
-    torch.testing.assert_close(
-        weights(resumed.folder / "last.ckpt"), weights(whole.folder / "last.ckpt"), rtol=0, atol=0
-    )
 
 
 def test_predict_writes_as_it_goes_and_a_late_fault_leaves_the_earlier_file():

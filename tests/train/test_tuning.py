@@ -108,7 +108,9 @@ def test_the_rates_of_a_schedule(schedule, expected):
 def test_a_plateau_halves_the_rate():
     plateau, factors = Plateau(), []
     for loss in [2, 1] + [1] * 40:
-        plateau.observe(loss)
+        for _ in range(3):  # It counts epochs, however often each is validated.
+            plateau.observe(loss)
+        plateau.end_epoch()
         factors.append(plateau.factor)
     assert factors == [1] * 21 + [0.5] * 20 + [0.25]
 

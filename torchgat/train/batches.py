@@ -134,18 +134,27 @@ class Batches:
         self.labels = labels
         self.batch_size = batch_size
         self.share = share
+        self.has_other_steps = False  # Than those of the run that is resumed.
         self._seed: int | None = None
+        self._first_step = 0
 
-    def shuffle(self, seed: int) -> None:
+    def shuffle(self, seed: int, first_step: int = 0) -> None:
         """Have the next pass follow `seed`, which must be alike in every process, in its order and its samples."""
-        self._seed = seed
+        self._seed, self._first_step = seed, first_step
+
+    def state_dict(self) -> dict[str, int]:
+        """What decides the units of each step, besides the seed. Lightning keeps it in checkpoints."""
+        return {"units": len(self.cutter.rows_per_unit), "batch_size": self.batch_size}
+
+    def load_state_dict(self, state: dict[str, int]) -> None:
+        self.has_other_steps = state != self.state_dict()
 
     def __len__(self) -> int:
         return -(-len(self.cutter.rows_per_unit) // self.batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
         order = self._order().numpy()
-        for start in range(0, len(order), self.batch_size):
+        for start in range(self._first_step * self.batch_size, len(order), self.batch_size):
             step = order[start : start + self.batch_size]
             yield self._batch(step, self.cutter.cut(torch.from_numpy(self._own_units(step)), self._seed or 0))
 

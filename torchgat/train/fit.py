@@ -84,7 +84,7 @@ def fit(settings: Settings, report: Report) -> Run:
         stored = settings_to_store(yaml.safe_load(settings.text))
         folder = RunFolder(settings.trainer["default_root_dir"], best, settings.text, stored)
         writes_files = settings.trainer["enable_checkpointing"] is not False and not settings.trainer["fast_dev_run"]
-        trainer = new_trainer(settings, [best, folder] if writes_files else [best], save=folder.finish)
+        trainer = new_trainer(settings, [best, folder], saver=folder) if writes_files else new_trainer(settings, [best])
         refuse_spawning(trainer)
         report = report.of(trainer)
         if writes_files and trainer.is_global_zero:
@@ -199,7 +199,7 @@ def _best_model(module: TaskModule, best: BestEpoch) -> torch.nn.Module:
 
 def _report_fit(best: BestEpoch, folder: RunFolder, report: Report) -> None:
     if not best.latest:
-        report.result("Nothing to train: see --trainer.max_epochs and --early_stopping.patience")
+        report.result("Nothing to train: see --trainer.max_epochs, --trainer.max_steps and --early_stopping.patience")
         return
     if best.epoch is not None:
         report.result(f"Best epoch {best.epoch}: {_listed(best.metrics)}")

@@ -1,6 +1,9 @@
 """Metrics that cost little at each step."""
 
+from typing import Any
+
 import torch
+from lightning.pytorch.utilities import move_data_to_device
 from torch import Tensor
 from torchmetrics import Metric
 from torchmetrics.wrappers.abstract import WrapperMetric
@@ -29,6 +32,16 @@ class Deferred(WrapperMetric):
     def reset(self) -> None:
         self.waiting.clear()
         self.metric.reset()
+
+    def so_far(self) -> dict[str, Any]:
+        """All that it has been given in this pass, as a checkpoint can hold it."""
+        return move_data_to_device({"waiting": self.waiting, "states": self.metric.metric_state}, "cpu")
+
+    def go_on_from(self, so_far: dict[str, Any]) -> None:
+        so_far = move_data_to_device(so_far, self.device)
+        self.waiting = list(so_far["waiting"])
+        for name in self.metric.metric_state:
+            setattr(self.metric, name, so_far["states"][name])
 
     def _pass_on(self) -> None:
         if self.waiting:

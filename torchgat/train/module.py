@@ -29,6 +29,7 @@ from torchgat.train.pair_scorer import scorer_of
 from torchgat.train.schedule import Plateau, Schedule
 from torchgat.train.scorer import Scorer
 from torchgat.train.several_heads import SeveralHeads
+from torchgat.train.unfinished_epoch import UnfinishedEpoch, is_in_mid_epoch, settle_counters
 
 _SPLIT_OF_STAGE = {"fit": "train", "validate": "val", "test": "test"}
 
@@ -56,6 +57,7 @@ class TaskModule(LightningModule):
         self._seed = int(torch.randint(2**31, ()))
         self._header: dict[str, str] | None = None
         self._idle: list[Tensor] = []
+        self._unfinished: UnfinishedEpoch | None = None  # Of the checkpoint that is being resumed.
         self._unlogged: set[str] = set()  # The splits whose metrics Lightning has yet to be told of in this pass.
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -117,19 +119,44 @@ class TaskModule(LightningModule):
             has_statistics = next(module.buffers(recurse=False), None) is not None
             if learns and not any(learns) and has_statistics:
                 module.eval()  # A frozen batch normalisation keeps its statistics too.
+        unfinished, self._unfinished = self._unfinished, None
+        if unfinished is not None:  # Lightning does not start such an epoch again.
+            self._go_on_with(unfinished)
 
     def on_train_epoch_start(self) -> None:
+        self._start_epoch(first_step=0)
+
+    def _go_on_with(self, unfinished: UnfinishedEpoch) -> None:
+        batches = self.trainer.train_dataloader
+        has_other_steps = isinstance(batches, Batches) and batches.has_other_steps
+        if not has_other_steps and unfinished.steps < self.trainer.num_training_batches:
+            self._start_epoch(unfinished.steps)
+            unfinished.restore(self.trainer, self._metrics_of("train"))
+            return
+        if self.trainer.is_global_zero:
+            warnings.warn(
+                f"epoch {self.current_epoch} was stopped after {unfinished.steps:,} steps, but the data is now cut "
+                "into other steps, so that epoch starts again",
+                stacklevel=2,
+            )
+        self.trainer.fit_loop.epoch_loop.batch_progress.reset_on_run()
+        self._start_epoch(first_step=0)
+
+    def _start_epoch(self, first_step: int) -> None:
         self._unlogged.add("train")
         torch.manual_seed(self._epoch_seed(1 + self.global_rank))
         if isinstance(self.trainer.train_dataloader, Batches):
-            self.trainer.train_dataloader.shuffle(self._epoch_seed())
+            self.trainer.train_dataloader.shuffle(self._epoch_seed(), first_step)
         if not self.schedule.is_constant:
             for group in self.trainer.optimizers[0].param_groups:
                 group["lr"] = self.schedule.rate(self.current_epoch, self.trainer.max_epochs)
 
     def on_train_epoch_end(self) -> None:
-        if self.config.schedule == "plateau" and not self.trainer.enable_validation:
+        if self.config.schedule != "plateau" or is_in_mid_epoch(self.trainer):
+            return
+        if not self.trainer.enable_validation:
             self.schedule.plateau.observe(float(self.trainer.callback_metrics["train_loss"]))
+        self.schedule.plateau.end_epoch()
 
     def on_validation_end(self) -> None:
         if self.trainer.state.fn != "fit" or self.trainer.sanity_checking:
@@ -184,10 +211,15 @@ class TaskModule(LightningModule):
             checkpoint[CHECKPOINT_KEY] = self._header
         checkpoint["seed"] = self._seed
         checkpoint["plateau"] = dataclasses.asdict(self.schedule.plateau)
+        unfinished = UnfinishedEpoch.of(self.trainer, self._metrics_of("train"))
+        if unfinished is not None:
+            unfinished.store_in(checkpoint)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._seed = checkpoint.get("seed", self._seed)
         self.schedule.plateau = Plateau(**checkpoint.get("plateau", {}))
+        self._unfinished = UnfinishedEpoch.stored_in(checkpoint)
+        settle_counters(checkpoint, self._unfinished)
         # Otherwise the stored rate would silently win over one given for the resumed run.
         for optimizer in checkpoint.get("optimizer_states", []):
             for group in optimizer["param_groups"]:

@@ -19,10 +19,13 @@ class Plateau:
     stale_epochs: int = 0
 
     def observe(self, loss: float) -> None:
-        self.stale_epochs += 1
+        """An epoch may be validated several times, or not at all."""
         if loss < self.best_loss:
-            self.best_loss, self.stale_epochs = loss, 0
-        elif self.stale_epochs >= _PLATEAU_EPOCHS:
+            self.best_loss, self.stale_epochs = loss, -1  # This epoch has yet to end.
+
+    def end_epoch(self) -> None:
+        self.stale_epochs += 1
+        if self.stale_epochs >= _PLATEAU_EPOCHS:
             self.factor, self.stale_epochs = self.factor * _PLATEAU_FACTOR, 0
 
 

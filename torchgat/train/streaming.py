@@ -56,6 +56,12 @@ class StreamedBatches(Batches):
         super().__init__(cutter, labels, batch_size, share)
         self.num_workers = num_workers
 
+    def state_dict(self) -> dict[str, int]:
+        state, stream = super().state_dict(), self.cutter.stream
+        if stream.is_sequential:
+            state |= {"processes": self.share.world_size, "workers": max(self.num_workers, 1), "buffer": stream.buffer}
+        return state
+
     def __iter__(self) -> Iterator[Batch]:
         # With a generator of its own, the loader leaves alone the random numbers that dropout will get.
         loader = DataLoader(_Steps(self), None, num_workers=self.num_workers, generator=torch.Generator())
@@ -66,7 +72,7 @@ class StreamedBatches(Batches):
 
     def steps_of(self, worker: int, num_workers: int) -> Iterator[Batch]:
         order = self._order().numpy()
-        starts = range(worker * self.batch_size, len(order), num_workers * self.batch_size)
+        starts = range((self._first_step + worker) * self.batch_size, len(order), num_workers * self.batch_size)
         steps = [order[start : start + self.batch_size] for start in starts]
         if steps:
             parts = self.cutter.parts([self._own_units(step) for step in steps])

@@ -87,6 +87,7 @@ class Stream(ABC):
     """Graphs that are too many to hold. They are numbered from 0, and read when they are needed."""
 
     outline: GraphData  # Of all graphs, but with no tensors other than "#size".
+    buffer: int  # How many records `order` may keep waiting for their turn.
 
     @abstractmethod
     def chunks(self) -> Iterator[RawGraphs]:

@@ -13,7 +13,9 @@ from torchgat.nn.layer import check_choice
 from torchgat.train.module import TaskModule
 from torchgat.train.ranking import defined
 from torchgat.train.run.in_memory import checkpoint_of
+from torchgat.train.unfinished_epoch import is_in_mid_epoch
 
+_VALIDATION_KEY = "validation_of_unfinished_epoch"
 _HIGHER_IS_BETTER = (
     "accuracy",
     "f1",
@@ -84,7 +86,10 @@ class BestEpoch(Callback):
         self.latest = defined(_logged(trainer, "train_") | self._validation)
         if self.monitor not in self.latest:
             return
-        if self._beats(self.latest, self.metrics):
+        is_best = self._beats(self.latest, self.metrics)
+        if self.epoch == trainer.current_epoch:  # It was the best when it was cut short, and has now been finished.
+            is_best = not self._beats(self.metrics, self.latest)
+        if is_best:
             self.epoch, self.metrics = trainer.current_epoch, self.latest
             self.weights = self._validated_weights or self._weights_to_store(trainer)
             self.restore_threshold(pl_module)
@@ -98,6 +103,15 @@ class BestEpoch(Callback):
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         self._weights_in_checkpoint = checkpoint["state_dict"]
+        if self._validation and is_in_mid_epoch(trainer):
+            checkpoint[_VALIDATION_KEY] = (self._validation, self._validated_weights)
+
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
+        validation, weights = checkpoint.get(_VALIDATION_KEY, ({}, {}))
+        had_best = checkpoint["callbacks"].get(self.state_key, {}).get("epoch") is not None
+        scores_hold = self.earlier_file is not None or not had_best
+        if scores_hold and (self.monitor in validation or self.monitor.startswith("train_")):
+            self._validation, self._validated_weights = validation, weights
 
     def state_dict(self) -> dict[str, Any]:
         return {"epoch": self.epoch, "metrics": self.metrics}

@@ -19,17 +19,20 @@ from torchgat.train.run.best_epoch import BestEpoch
 from torchgat.train.run.in_memory import as_bytes, checkpoint_of
 from torchgat.train.run.lock import holding
 from torchgat.train.run.stored_settings import SETTINGS_KEY
+from torchgat.train.unfinished_epoch import is_in_mid_epoch
 
 BEST, LAST, CONFIG, METRICS, CURVES = "best.ckpt", "last.ckpt", "config.yaml", "metrics.csv", "curves.png"
 DEFAULT_ROOT = "lightning_logs"
 _SECONDS_BETWEEN_WRITES = 3
+_SECONDS_BETWEEN_SAVED_STEPS = 60
 
 
 class RunFolder(Checkpoint):
-    """Writes a run's files. The folder is made after the first epoch, so a run that cannot start leaves none.
+    """Writes a run's files. The folder is made for the first checkpoint, so a run that cannot start leaves none.
 
     Each epoch's checkpoint is kept in memory, and reaches the disk within seconds or when the run ends in any way.
-    A run resumed from a last.ckpt stays in that file's folder, unless `root` names another place.
+    A long epoch is also saved between its steps. A run resumed from a last.ckpt stays in that file's folder, unless
+    `root` names another place.
     """
 
     def __init__(self, root: str | Path | None, best: BestEpoch, config: str, settings: Mapping[str, Any]) -> None:
@@ -43,6 +46,9 @@ class RunFolder(Checkpoint):
         self._written_at = -float("inf")
         self._events: logs.EventLog | None = None
         self._epochs_in_events = 0
+        self._kept_at = 0.0  # When the latest checkpoint was made,
+        self._kept_place = ""  # where in the run that was,
+        self._written_place = ""  # and the same for the one on disk.
 
     @contextlib.contextmanager
     def claimed(self, resumed: str | None) -> Iterator[None]:
@@ -57,25 +63,37 @@ class RunFolder(Checkpoint):
 
     def what_is_saved(self) -> str:
         """For a run that was stopped."""
-        if self.path is None or not self._epochs_in_events:
-            return "No epoch had ended, so nothing was saved."
-        epoch = self._history[self._epochs_in_events - 1]["epoch"]
+        if self.path is None or not self._written_place:
+            return "Nothing new was saved."
         resume = shlex.join(["torchgat", "fit", "--ckpt_path", str(self.path / LAST)])
-        return f"The run is saved up to epoch {epoch}. To go on: {resume}"
+        return f"The run is saved up to {self._written_place}. To go on: {resume}"
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._kept_at = time.monotonic()
         if trainer.ckpt_path is not None:
             earlier = logs.read_csv(Path(trainer.ckpt_path).with_name(METRICS))
             self._history = [row for row in earlier if row["epoch"] < trainer.current_epoch]
 
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        if batch_idx == 0 or batch_idx % trainer.accumulate_grad_batches:
+            return
+        is_due = time.monotonic() - self._kept_at >= _SECONDS_BETWEEN_SAVED_STEPS
+        if trainer.strategy.reduce_boolean_decision(is_due, all=False):
+            self.keep_steps(trainer)
+
+    def keep_steps(self, trainer: Trainer) -> None:
+        """Save an epoch that is under way. All processes must call this, just before a step."""
+        checkpoint = self._checkpoint(trainer)
+        if trainer.is_global_zero:
+            self._unwritten[LAST] = as_bytes(checkpoint)
+            self._write()
+
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        checkpoint = checkpoint_of(trainer)  # Every process takes part.
+        checkpoint = self._checkpoint(trainer)
         if not trainer.is_global_zero:
             return
-        if self.path is None:
-            self.path = self._open(trainer.current_epoch)
         files = {LAST: as_bytes(checkpoint)}
-        if self.best.epoch == trainer.current_epoch:
+        if self.best.epoch == trainer.current_epoch and self.best.weights:  # Without, its file is there already.
             files[BEST] = files[LAST]
             if not _are_equal(checkpoint["state_dict"], self.best.weights):
                 files[BEST] = as_bytes(checkpoint | {"state_dict": self.best.weights})
@@ -106,6 +124,14 @@ class RunFolder(Checkpoint):
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         checkpoint[SETTINGS_KEY] = self.settings
 
+    def _checkpoint(self, trainer: Trainer) -> dict[str, Any]:
+        """Every process takes part. The first gets the contents, and a folder for them."""
+        checkpoint = checkpoint_of(trainer)
+        self._kept_at, self._kept_place = time.monotonic(), _place_of(trainer)
+        if trainer.is_global_zero and self.path is None:
+            self.path = self._open(trainer.current_epoch)
+        return checkpoint
+
     def _write(self) -> None:
         if self.path is None or not self._unwritten:
             return
@@ -114,9 +140,11 @@ class RunFolder(Checkpoint):
             for name, content in self._unwritten.items():
                 scratch.with_name(name).write_bytes(content)
             logs.write_csv(self._history, scratch.with_name(METRICS))
-            if self._events is None:
-                self._events = logs.EventLog(self.path, int(self._history[self._epochs_in_events]["epoch"]))
-            self._events.add(self._history[self._epochs_in_events :])
+            new_rows = self._history[self._epochs_in_events :]
+            if new_rows:
+                self._events = self._events or logs.EventLog(self.path, int(new_rows[0]["epoch"]))
+                self._events.add(new_rows)
+        self._written_place = self._kept_place
         self._unwritten, self._epochs_in_events, self._written_at = {}, len(self._history), time.monotonic()
 
     def _open(self, first_epoch: int) -> Path:
@@ -140,6 +168,14 @@ class RunFolder(Checkpoint):
         if resumed.name != LAST or not resumed.with_name(CONFIG).is_file():
             return False
         return self.root is None or self.root.resolve() == resumed.parent.resolve().parent
+
+
+def _place_of(trainer: Trainer) -> str:
+    epoch = f"epoch {trainer.current_epoch}"
+    if not is_in_mid_epoch(trainer):
+        return epoch
+    steps = trainer.fit_loop.epoch_loop.batch_progress.current.processed
+    return f"step {steps:,} of {trainer.num_training_batches:,} in {epoch}"
 
 
 def _are_equal(weights: Mapping[str, Tensor], others: Mapping[str, Tensor]) -> bool:

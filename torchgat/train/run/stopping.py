@@ -3,10 +3,10 @@
 import re
 import signal
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
+from typing import Any, Protocol
 
 import torch
 from lightning.pytorch import Callback, Trainer
@@ -26,15 +26,23 @@ class Terminated(Stopped):
         super().__init__(message)
 
 
+class Saver(Protocol):
+    """Where a run that is stopped puts what it has."""
+
+    def keep_steps(self, trainer: Trainer) -> None: ...
+
+    def finish(self) -> None: ...
+
+
 class StopOnSigterm(Callback):
-    """Training stops before its next step, in all processes together, after calling `save`. Scoring stops at once.
+    """Training stops before its next step, in all processes together, once it is saved. Scoring stops at once.
 
     It stands in for Lightning's handler, which exits with status 0, and with several processes starts an exchange
     in the middle of any other. Lightning puts the program's own handler back when it is done.
     """
 
-    def __init__(self, save: Callable[[], None] = lambda: None) -> None:
-        self._save = save
+    def __init__(self, saver: Saver | None = None) -> None:
+        self._saver = saver
         self._is_training = False
         self._is_asked = False
 
@@ -50,8 +58,9 @@ class StopOnSigterm(Callback):
     def on_predict_start(self, trainer: Trainer, pl_module: Any) -> None:
         self._listen(trainer)
 
-    def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
-        self._stop_if_asked(trainer)
+    def on_train_batch_start(self, trainer: Trainer, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        if batch_idx % trainer.accumulate_grad_batches == 0:
+            self._stop_if_asked(trainer, keeps_steps=batch_idx > 0)
 
     def on_validation_batch_end(self, trainer: Trainer, *_: Any, **__: Any) -> None:
         if self._is_training and not trainer.fit_loop.epoch_loop.val_loop.batch_progress.is_last_batch:
@@ -70,11 +79,15 @@ class StopOnSigterm(Callback):
             raise Terminated
         self._is_asked = True
 
-    def _stop_if_asked(self, trainer: Trainer) -> None:
-        if trainer.strategy.reduce_boolean_decision(self._is_asked, all=False):
-            self._save()
-            trainer.strategy.barrier()  # A launcher kills the first process as soon as another has exited.
-            raise Terminated
+    def _stop_if_asked(self, trainer: Trainer, keeps_steps: bool = False) -> None:
+        if not trainer.strategy.reduce_boolean_decision(self._is_asked, all=False):
+            return
+        if self._saver is not None:
+            if keeps_steps:
+                self._saver.keep_steps(trainer)
+            self._saver.finish()
+        trainer.strategy.barrier()  # A launcher kills the first process as soon as another has exited.
+        raise Terminated
 
 
 @contextmanager

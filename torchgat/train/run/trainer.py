@@ -1,6 +1,5 @@
 """Lightning's `Trainer` for a run's settings."""
 
-from collections.abc import Callable
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
@@ -11,21 +10,19 @@ from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 from torchgat.errors import InputError
 from torchgat.nn.layer import check_positive
 from torchgat.train.run.progress import EpochBar
-from torchgat.train.run.stopping import StopOnSigterm
+from torchgat.train.run.stopping import Saver, StopOnSigterm
 from torchgat.train.settings import Settings
 
 
-def new_trainer(
-    settings: Settings, own: list[Callback], save: Callable[[], None] = lambda: None, **overrides: Any
-) -> Trainer:
-    """With the callbacks `own` after the user's. `save` is called before SIGTERM stops training."""
+def new_trainer(settings: Settings, own: list[Callback], saver: Saver | None = None, **overrides: Any) -> Trainer:
+    """With the callbacks `own` after the user's. `saver` is called before SIGTERM stops training."""
     options = settings.trainer | overrides
     if options["check_val_every_n_epoch"] is not None:
         check_positive(**{"trainer.check_val_every_n_epoch": options["check_val_every_n_epoch"]})
     if options["accelerator"] == "auto" and MPSAccelerator.is_available():
         options["accelerator"] = "cpu"  # Apple's GPUs have neither our kernels nor float64.
 
-    callbacks = [*_as_list(options["callbacks"] or []), *own, StopOnSigterm(save)]
+    callbacks = [*_as_list(options["callbacks"] or []), *own, StopOnSigterm(saver)]
     if options["enable_progress_bar"] is not False and not any(isinstance(each, ProgressBar) for each in callbacks):
         callbacks.append(EpochBar())
     options["callbacks"] = callbacks
