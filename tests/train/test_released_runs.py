@@ -16,7 +16,7 @@ from tests.paths import FIXTURES
 from tests.train.runs import command, weights
 
 RUNS = FIXTURES / "format-1/runs"
-CASES = ["tables", "heterogeneous", "regression", "folds", "graphs", "literal", "records", "npz"]
+CASES = ["tables", "heterogeneous", "regression", "folds", "graphs", "literal", "records", "npz", "weights"]
 SOURCE_FLAGS = ("nodes", "edges", "graphs", "records", "npz")
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*text and ragged features", "error:.*another split")
@@ -72,3 +72,16 @@ def test_a_stored_config_trains_the_same_model(case):
     found, expected = weights(Path(case, "version_0/best.ckpt")), weights(RUNS / case / "best.ckpt")
     assert {name: each.shape for name, each in found.items()} == {name: each.shape for name, each in expected.items()}
     assert_scores_as_stored(command(f"test --ckpt_path {case}/version_0/best.ckpt"), case, rel=1e-3)
+
+
+def test_a_stored_config_of_the_2018_layer_still_leaves_the_weights_out():
+    config, ckpt = RUNS / "weights/config.yaml", RUNS / "weights/best.ckpt"
+    with pytest.warns(UserWarning, match="the edges' features are not used"):
+        command(f"fit --config {config}")
+    torch.testing.assert_close(weights("weights/version_0/best.ckpt"), weights(ckpt))
+    assert yaml.safe_load(Path("weights/version_0/config.yaml").read_text())["model"]["edge_features"] is False
+
+    command(f"fit --config {config} --ckpt_path {ckpt} --trainer.max_epochs 3")
+    assert torchgat.load("weights/version_1/last.ckpt").edge_channels is None
+    command(f"fit --config {config} --model.edge_features true")
+    assert torchgat.load("weights/version_2/last.ckpt").edge_channels == 1

@@ -34,6 +34,7 @@ class Architecture:
         add_self_loops: Attend over exactly one loop per node, whether or not the graph has its own. On for plain.
         count_edges: Tell the standard preset's first layer how many edges each node receives. On, unless data.fan_out
             is set, since a sample lacks most of them.
+        edge_features: Let attention see the edges' features, such as weights. On by default.
         conv_options: More arguments for the attention layers, as one mapping for all or one per layer.
     """
 
@@ -51,6 +52,7 @@ class Architecture:
     norm: Literal["layer", "batch"] | None = None
     add_self_loops: bool | None = None
     count_edges: bool | None = None
+    edge_features: bool | None = None
     conv_options: dict[str, Any] | list[dict[str, Any]] | None = None
 
     def filled(self, sampled_hops: int | None = None, for_links: bool = False) -> Self:
@@ -59,6 +61,7 @@ class Architecture:
         implies_plain = self.out_heads is not None or self.conv_options is not None
         preset = self.preset or ("plain" if implies_plain else "standard")
         values: dict[str, Any] = {"preset": preset, "residual": False, "wide_dropout": 0.0}
+        values["edge_features"] = not (self.conv == "gat" and self._is_as_first_stored)
         if preset == "plain":
             values |= _PLAIN | {"out_heads": 1}
         else:
@@ -68,6 +71,12 @@ class Architecture:
         unset = Architecture()
         left_open = {name: value for name, value in values.items() if getattr(self, name) == getattr(unset, name)}
         return dataclasses.replace(self, **left_open)
+
+    @property
+    def _is_as_first_stored(self) -> bool:
+        """Such a config has no preset and states all else. It was written when `gat` took no edge features."""
+        stated = (self.num_layers, self.out_heads, self.dropout, self.residual, self.add_self_loops)
+        return self.preset is None and None not in stated
 
     @property
     def depth(self) -> int:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import fnmatch
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -116,7 +117,14 @@ class Start:
 def _new_model(task: Task, config: ModelConfig) -> torch.nn.Module:
     data = task.data
     task.split("train")
+    is_left_open = config.edge_features is None
     config = config.filled_for(data.config)
+    if is_left_open and not config.edge_features and any(map(data.sample.features, data.sample.ends)):
+        warnings.warn(
+            f"{data.name}: the edges' features are not used, as this config is from when model.conv gat took none. "
+            "Set model.edge_features to true to use them",
+            stacklevel=2,
+        )
     _check_hops(data.config.sampled_hops, config.depth)
     body = new_body(data.sample.schema, config, data.recipe)
     try:

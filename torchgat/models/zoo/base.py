@@ -59,7 +59,9 @@ class Body(ABC):
         return self.program.call_live("activation", as_activation(self.options.activation), value)
 
     def _input_width(self, piece: str) -> int:
-        """0 for an edge set without features."""
+        """0 for an edge set without features, or whose features are not wanted."""
+        if piece in self.schema.ends and self.options.edge_features is False:
+            return 0
         feature = self.schema.features[piece].get(joined_name(piece))
         return 0 if feature is None else feature.shape[0] or 0
 
