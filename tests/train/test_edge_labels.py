@@ -1,16 +1,20 @@
 """Labels on edges."""
 
+import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+import torch_geometric.datasets
+from torch_geometric.data import Data, HeteroData, InMemoryDataset
+from torch_geometric.transforms import ToUndirected
 
 import torchgat
 from tests.data.test_records import framed
 from tests.train.pairs import fit, payments
 from tests.train.runs import stars
-from torchgat.errors import InputError
+from torchgat.errors import InputError, UnsupportedError
 from torchgat.tfio.schema import message_class
 from torchgat.train.batches import Share
 
@@ -131,27 +135,95 @@ def test_records_with_labels_on_readout_or_on_an_edge_set(readout):
     assert found["prediction"] == labels
 
 
-@pytest.mark.parametrize("source", ["tables", "arrays"])
-def test_a_reversed_set_does_not_give_the_label_away(source):
-    users, items = np.arange(30) % 6, np.arange(30) % 5
+def ratings(source, rating, copy, name="stars", count=36):
+    """Each of 6 users rates 5 items, and from the 30th rating on a second time. `copy` is in a reversed set."""
+    users, items, price = np.arange(count) % 6, np.arange(count) % 5, np.arange(count) % 7.0
+    rates = {"source": users, "target": items, "rating": rating, "price": price}
+    rated_by = {"source": items, "target": users, name: copy, "price": price}
+    rated_by = {column: values[::-1] for column, values in rated_by.items()}
+    ends = {"rates": ["user", "item"], "rated_by": ["item", "user"]}
+    tables, arrays = {}, {"nodes/user/x": np.eye(6), "nodes/item/x": np.eye(5)}
+    for edges, table in (("rates", rates), ("rated_by", rated_by)):
+        tables[edges] = {"path": table, "source_set": ends[edges][0], "target_set": ends[edges][1]}
+        for column, values in table.items():
+            arrays[f"edges/{edges}/{'#' * (column in ('source', 'target'))}{column}"] = values
+    if source == "tables":
+        return {"nodes": {"user": {"id": np.arange(6)}, "item": {"id": np.arange(5)}}, "edges": tables}
+    np.savez("g.npz", **arrays)
+    return {"npz": "g.npz", "ends": ends}
 
-    def data_with(rating):
-        features = {"rating": rating, "price": np.arange(30.0)}
-        sets = {"rates": ("user", users, "item", items), "rated_by": ("item", items, "user", users)}
-        tables, arrays = {}, {"nodes/user/x": np.eye(6), "nodes/item/x": np.eye(5)}
-        for name, (source_set, sources, target_set, targets) in sets.items():
-            table = {"source": sources, "target": targets, **features}
-            tables[name] = {"path": table, "source_set": source_set, "target_set": target_set}
-            named = {"#source": sources, "#target": targets, **features}
-            arrays |= {f"edges/{name}/{key}": values for key, values in named.items()}
-        if source == "tables":
-            return {"nodes": {"user": {"id": np.arange(6)}, "item": {"id": np.arange(5)}}, "edges": tables}
-        np.savez("g.npz", **arrays)
-        return {"npz": "g.npz", "ends": {"rates": ["user", "item"], "rated_by": ["item", "user"]}}
 
-    rating = np.arange(30) % 4 + 0.5
-    with pytest.warns(UserWarning, match="left out edges/rated_by/rating"):
-        model = fit(data_with(rating) | {"label": "rates/rating"}).model
-    inputs, with_other_labels = (torchgat.prepare(model, data=data_with(each)) for each in (rating, rating[::-1]))
-    assert inputs["edges/rated_by/edge_attr"].shape == (30, 1)
+RATING = np.random.default_rng(0).integers(0, 4, 36)
+
+
+@pytest.mark.parametrize(("source", "name"), [("tables", "rating"), ("arrays", "stars")])
+def test_a_reversed_set_does_not_give_the_label_away(source, name):
+    with pytest.warns(UserWarning, match=f"left out edges/rated_by/{name},"):
+        model = fit(ratings(source, RATING, RATING, name) | {"label": "rates/rating"}).model
+    inputs, with_other_labels = (
+        torchgat.prepare(model, data=ratings(source, each, each, name)) for each in (RATING, RATING[::-1])
+    )
+    assert inputs["edges/rated_by/edge_attr"].shape == (36, 1)
     torch.testing.assert_close(inputs, with_other_labels)
+
+
+@pytest.mark.parametrize(
+    ("source", "rating", "copy"),
+    [
+        ("tables", RATING, np.array(["poor", "fair", "good", "great"])[RATING]),
+        ("tables", RATING + 0.5, np.where(np.arange(36) % 3, RATING / 5, np.nan)),
+        ("tables", np.sin(np.arange(36)), np.exp(-np.sin(np.arange(36)))),
+        ("arrays", RATING, np.eye(4)[RATING]),
+        ("arrays", RATING, np.stack([np.arange(36), RATING], 1)),
+    ],
+    ids=["words", "scaled, with gaps", "another unit", "one-hot", "one column of several"],
+)
+def test_a_copy_of_the_label_is_known_in_another_guise(source, rating, copy):
+    with pytest.warns(UserWarning, match="left out edges/rated_by/stars,"):
+        data = torchgat.GraphDataModule(**ratings(source, rating, copy), label="rating")
+    assert data.num_features["edges/rated_by/edge_attr"] == 1
+
+
+@pytest.mark.parametrize("rating", [RATING, np.sin(np.arange(36))])
+def test_a_feature_that_only_tells_something_of_the_label_stays(rating):
+    related = rating + np.random.default_rng(1).standard_normal(36)
+    data = torchgat.GraphDataModule(**ratings("tables", rating, related), label="rating")
+    assert data.num_features["edges/rated_by/edge_attr"] == 2
+
+
+def as_dataset(monkeypatch, graph):
+    class Made(InMemoryDataset):
+        def __init__(self):
+            super().__init__()
+            self.data, self.slices = self.collate([graph])
+
+    monkeypatch.setattr(torch_geometric.datasets, "Made", Made, raising=False)
+    return {"dataset": "Made"}
+
+
+@pytest.mark.parametrize(
+    ("attribute", "label"), [("edge_label", None), ("rating", "rating"), ("edge_attr", "edge_attr")]
+)
+def test_pyg_datasets_with_labels_on_edges(monkeypatch, attribute, label):
+    graph = HeteroData(user={"x": torch.eye(6)}, item={"x": torch.eye(5)})
+    edges = graph["user", "rates", "item"]
+    edges.edge_index = torch.stack([torch.arange(30) % 6, torch.arange(30) % 5])
+    edges[attribute] = torch.from_numpy(RATING[:30])
+    edges.test_mask = torch.arange(30) >= 25
+    data = as_dataset(monkeypatch, ToUndirected()(graph))
+    with warnings.catch_warnings(action="ignore"):  # Of the reversed set's edge_attr.
+        run = fit(data | {"label": label})
+    task = torchgat.GraphDataModule(model=run.model, **data).task
+    assert (task.piece, task.targets.tolist()) == ("edges/rates", RATING[:30].tolist())
+    assert task.split("test").tolist() == [25, 26, 27, 28, 29]
+    assert not [key for key in torchgat.prepare(run.model, data=data) if key.endswith("edge_attr")]
+
+
+def test_pyg_labels_of_other_pairs_are_not_taken_for_those_of_the_edges(monkeypatch):
+    index = torch.stack([torch.arange(8), torch.arange(1, 9)])
+    graph = Data(torch.eye(9), index, edge_label=torch.arange(8) % 2, edge_label_index=index.flip(1))
+    graph.test_mask = torch.arange(8) < 2
+    data = as_dataset(monkeypatch, graph)
+    with pytest.raises(UnsupportedError, match="is for the pairs of edge_label_index"):
+        torchgat.GraphDataModule(**data, label="edge_label")
+    assert torchgat.GraphDataModule(**data, task="links").task.split("test").tolist() == [0, 1]

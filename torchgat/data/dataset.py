@@ -40,7 +40,7 @@ class Dataset:
             raise InputError(f"data.batch_size: expected a whole number from 1, found {config.batch_size}")
         source = source or open_source(config, expected.recipe)
         expected.check_flags(config, source.kind)
-        raw = without_label_copies(source.read(), expected)
+        raw = without_label_copies(source.read(), config, expected)
         expected.check_data(raw)
         if source.predicts_links:
             raw = with_links_as_labels(raw, config, expected.recipe.target)

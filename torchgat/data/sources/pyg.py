@@ -14,7 +14,7 @@ from torchgat.data.graphs import GraphData
 from torchgat.data.labels import make_labels
 from torchgat.data.sources.base import RawGraphs, RawLabels, Source
 from torchgat.errors import InputError, UnsupportedError
-from torchgat.spec.keys import CONTEXT, EDGES, NODES, SPLITS
+from torchgat.spec.keys import CONTEXT, EDGES, NODES, SPLITS, name_of, piece_of
 from torchgat.spec.reading import Reading
 
 # A `Data`, or one type's part of a `HeteroData`. PyG gives them no common class.
@@ -33,18 +33,25 @@ class PyGSource(Source):
 
         name = self.config.dataset or ""
         parts = open_splits(name, self.config.root, self.config.options)
-        raw = read_pyg(name, [graph for part in parts.values() for graph in part], self.label_key, self.needs_labels)
+        graphs = [graph for part in parts.values() for graph in part]
+        raw = read_pyg(name, graphs, self.label_key, self.needs_labels, self.may_label_pairs)
         if len(parts) == 1 or raw.labels is None:
             return raw
-        (piece,) = raw.labels.keys
+        (key,) = raw.labels.keys
+        piece = piece_of(key) if raw.labels.on_pairs else key
         part_of_graph = torch.repeat_interleave(torch.tensor([len(part) for part in parts.values()]))
         part_of_row = part_of_graph[raw.graphs.owners(piece)]
         masks = {split: part_of_row == number for number, split in enumerate(parts)}
         return dataclasses.replace(raw, graphs=dataclasses.replace(raw.graphs, masks=masks))
 
 
-def read_pyg(name: str, graphs: Sequence[Data | HeteroData], label: str | None, needs_labels: bool) -> RawGraphs:
-    """Nodes bring `x` or else `pos`, and edges `edge_attr` or else `edge_weight`. `label` names the set with `y`."""
+def read_pyg(
+    name: str, graphs: Sequence[Data | HeteroData], label: str | None, needs_labels: bool, may_label_pairs: bool = True
+) -> RawGraphs:
+    """Nodes bring `x` or else `pos`, and edges `edge_attr` or else `edge_weight`.
+
+    `label` names the set with `y`, or an attribute of edges. Without any `y`, that is `edge_label`.
+    """
     if not graphs:
         raise InputError(f"{name}: holds no graphs")
     if not isinstance(graphs[0], Data | HeteroData):
@@ -52,9 +59,13 @@ def read_pyg(name: str, graphs: Sequence[Data | HeteroData], label: str | None, 
     node_types, edge_types, ends = pyg_sets(graphs[0])
     stores = {piece: [pyg_store(graph, key) for graph in graphs] for piece, key in (node_types | edge_types).items()}
     data = _merged(name, stores, ends)
-    raw = RawGraphs(data, Reading(PyGSource.kind), is_nameless=True)
+    edge_masks = {piece: _edge_masks(name, stores[piece]) for piece in ends}
+    raw = RawGraphs(data, Reading(PyGSource.kind), edge_masks=edge_masks, is_nameless=True)
 
     stores[CONTEXT] = [graph.stores[0] for graph in graphs]  # What belongs to no one type.
+    key = _label_of_edges(data, stores, label) if may_label_pairs else None
+    if key is not None:
+        return _with_edge_labels(raw, stores[piece_of(key)], key)
     piece = _labelled_piece(data, stores, label, needs_labels)
     if piece is None:
         return raw
@@ -124,6 +135,57 @@ def _joined(name: str, stores: list[Store], key: str, dim: int = 0) -> Tensor:
         raise UnsupportedError(f"{name}: {key} is not a tensor of the same width in every graph ({error})") from error
 
 
+def _label_of_edges(data: GraphData, stores: Stores, label: str | None) -> str | None:
+    """The key of the attribute that `label` names, as NAME or SET/NAME, if it has a row for each edge."""
+    if label is None and any("y" in stores[piece][0] for piece in (*data.node_pieces, CONTEXT)):
+        return None
+    label = label or "edge_label"
+    attribute, keys = label.rpartition("/")[2], []
+    for piece in data.ends:
+        key = f"{piece}/{attribute}"
+        # In a `Data`, y is of the nodes unless the edges are named. With an index of its own, it is of other pairs.
+        is_of_others = label == "y" or f"{attribute}_index" in stores[piece][0]
+        if f"/{key}".endswith(f"/{label}") and not is_of_others and _is_of_edges(stores[piece], attribute):
+            keys.append(key)
+    # `ToUndirected` copies each attribute to a set named "rev_...".
+    keys = [key for key in keys if not key.startswith("edges/rev_")] or keys
+    if len(keys) > 1:
+        raise InputError(f"{data.name}: the label could be {' or '.join(keys)}; name one in full")
+    return keys[0] if keys else None
+
+
+def _with_edge_labels(raw: RawGraphs, stores: list[Store], key: str) -> RawGraphs:
+    name, piece, attribute = raw.graphs.name, piece_of(key), name_of(key)
+    tensors = dict(raw.graphs.tensors)
+    if attribute == "edge_attr" or (attribute == "edge_weight" and "edge_attr" not in stores[0]):
+        del tensors[f"{piece}/edge_attr"]
+    values = _joined(name, stores, attribute).numpy()
+    read = functools.partial(make_labels, piece, values, attribute, place=lambda row: f"{name}: {attribute}, row {row}")
+    graphs = dataclasses.replace(raw.graphs, tensors=tensors, masks=raw.edge_masks[piece])
+    return dataclasses.replace(raw, graphs=graphs, labels=RawLabels((key,), read, on_pairs=True))
+
+
+def _edge_masks(name: str, stores: list[Store]) -> dict[str, Tensor]:
+    masks = {}
+    # In a `Data` with as many nodes as edges, a plain mask is that of the nodes.
+    is_ambiguous = isinstance(stores[0], Data) and stores[0].num_nodes == stores[0].num_edges
+    for split in SPLITS:
+        if _is_of_edges(stores, f"edge_{split}_mask"):
+            masks[split] = _joined(name, stores, f"edge_{split}_mask").bool()
+        elif not is_ambiguous and _is_of_edges(stores, f"{split}_mask"):
+            masks[split] = _joined(name, stores, f"{split}_mask").bool()
+    return masks
+
+
+def _is_of_edges(stores: list[Store], attribute: str) -> bool:
+    for store in stores:
+        if attribute not in store or not isinstance(store[attribute], Tensor):
+            return False
+        if store[attribute].shape[:1] != store["edge_index"].shape[1:]:
+            return False
+    return True
+
+
 def _labelled_piece(data: GraphData, stores: Stores, label: str | None, required: bool) -> str | None:
     shapes = {}
     for piece in (*data.node_pieces, CONTEXT):
@@ -142,6 +204,11 @@ def _labelled_piece(data: GraphData, stores: Stores, label: str | None, required
         if piece in (label, f"nodes/{label}"):
             return piece
     if label not in (None, "y"):
+        if required and any(f"{name_of(label)}_index" in stores[piece][0] for piece in data.ends):
+            raise UnsupportedError(
+                f"{data.name}: {label} is for the pairs of {name_of(label)}_index, and only labels with a row for each "
+                "edge are read. To predict links, use data.task links, which makes its own splits and negatives"
+            )
         if required:
             listed = ", ".join(choices) or "none"
             raise InputError(f"{data.name}: has no y for {label!r}; the sets with labels are: {listed}")
