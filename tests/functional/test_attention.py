@@ -180,3 +180,10 @@ def test_a_batch_of_output_gradients(backend):
     batch = torch.randn(2, *output.shape)
     (found,) = torch.autograd.grad(output, key, batch, retain_graph=True, is_grads_batched=True)
     torch.testing.assert_close(found[1], torch.autograd.grad(output, key, batch[1])[0])
+
+
+def test_autocast_leaves_wide_edge_features_on_the_kernels():
+    arguments = operands(**EVERYTHING, edge_features=33)
+    with mock.patch.object(launch, "forward", wraps=launch.forward) as kernel, torch.autocast("cpu"):
+        pooled = attention(**arguments)
+    assert kernel.call_count == 1 and pooled.dtype == torch.float32

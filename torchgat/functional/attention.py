@@ -80,6 +80,9 @@ def _on_best_backend(operands: Operands, options: Options) -> Tensor:
     check_operands(operands)
     if operands.edge_features is not None and not projects_in_kernel(operands.edge_features):
         operands = with_edge_terms(operands)
+        # Under autocast the product is in half precision, for which there is no kernel.
+        edge_key, edge_value = _widen_optional(operands.edge_key), _widen_optional(operands.edge_value)
+        operands = operands._replace(edge_key=edge_key, edge_value=edge_value)
     if backend != "reference" and has_kernel(operands) and not is_transformed():
         return fused_attention(operands, options)
     return _checked_reference(operands, options)
