@@ -10,7 +10,7 @@ import torch_geometric.nn
 from torch import Tensor
 
 import torchgat.nn
-from torchgat.kernels.cuda.launch import has_kernel
+from torchgat.kernels.cuda.support import has_kernel
 from torchgat.kernels.operands import Operands
 
 LAYERS = ("GATv2Conv", "GATConv", "TransformerConv")
@@ -29,11 +29,11 @@ def graphs(nodes: int, edges: int, device: torch.device) -> dict[str, Tensor]:
     return {"uniform": uniform, "power law": skewed}
 
 
-def training_step(layer: torch.nn.Module, x: Tensor, edge_index: Tensor, d_output: Tensor) -> Step:
-    """The step returns the output, then the gradients."""
+def training_step(layer: torch.nn.Module, x: Tensor, edges: list[Tensor], d_output: Tensor) -> Step:
+    """`edges` holds the index, and any features. The step returns the output, then the gradients."""
 
     def step() -> tuple[Tensor, ...]:
-        output = layer(x, edge_index)
+        output = layer(x, *edges)
         return output.detach(), *torch.autograd.grad(output, [x, *layer.parameters()], d_output)
 
     return step
@@ -67,9 +67,14 @@ def print_table(options: argparse.Namespace, device: torch.device) -> None:
     print("| layer | graph | torchgat | PyG | speed over PyG | torchgat peak | PyG peak | share | difference |")
     print("|---" * 9 + "|")
     for graph, edge_index in graphs(options.nodes, options.edges, device).items():
+        edges = [edge_index]
+        if options.edge_features:
+            edges.append(torch.randn(options.edges, options.edge_features, device=device))
         for name in LAYERS:
-            layer = getattr(torch_geometric.nn, name)(options.inputs, options.channels, options.heads).to(device)
-            steps = [training_step(each, x, edge_index, d_output) for each in (torchgat.nn.from_pyg(layer), layer)]
+            kind = getattr(torch_geometric.nn, name)
+            layer = kind(options.inputs, options.channels, options.heads, edge_dim=options.edge_features or None)
+            layer.to(device)
+            steps = [training_step(each, x, edges, d_output) for each in (torchgat.nn.from_pyg(layer), layer)]
             difference = largest_difference(*steps)  # Also compiles the kernels.
             ours, theirs = (measure(step, options.calls) for step in steps)
             print(
@@ -81,7 +86,7 @@ def print_table(options: argparse.Namespace, device: torch.device) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    defaults = {"nodes": 100_000, "edges": 5_000_000, "inputs": 64, "heads": 8, "channels": 16}
+    defaults = {"nodes": 100_000, "edges": 5_000_000, "inputs": 64, "heads": 8, "channels": 16, "edge_features": 0}
     for name, default in (defaults | {"calls": 10}).items():
         parser.add_argument(f"--{name}", type=int, default=default, help=f"default {default}")
     options = parser.parse_args()

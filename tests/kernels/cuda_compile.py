@@ -12,16 +12,18 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from tests.kernels.cases import EVERYTHING, GATV2, operands
-from torchgat.kernels.cuda import launch
+from torchgat.kernels.cuda import launch, support
 from torchgat.kernels.operands import Operands, Options
 
-# Between them these take both sides of every branch, and tiles of one lane up to several warps.
+# Between them these take both sides of every branch, and tiles of one lane up to several blocks of channels.
 VARIANTS = [
     GATV2,
     EVERYTHING | {"additive": False, "edges": 9},
     {"heads": 8, "channels": 1, "values": 8, "dropout": 0.6, "edges": 9},
     {"heads": 4, "channels": 256, "edge_key": True, "edges": 9},
     {"heads": 1, "channels": 1, "receivers": 1, "senders": 1},
+    EVERYTHING | {"channels": 16, "values": 16, "heads": 8, "edge_features": 32, "edges": 9},
+    {"heads": 2, "channels": 1100, "edge_key": True, "edge_features": 3},
 ]
 
 
@@ -37,14 +39,14 @@ def compile_variants(variants):
 
     with (
         mock.patch.object(triton.JITFunction, "run", compile_only),
-        mock.patch.object(launch, "_runs_on", return_value=True),
+        mock.patch.object(support, "_runs_on", return_value=True),
     ):
         for variant in variants:
             arguments = operands(**{"edges": 600} | variant)
             inputs = Operands(*(arguments[name] for name in Operands._fields))
             call = inputs, Options(0.2, arguments["dropout"], torch.tensor([1, 2]))
             pooled, softmax = launch.forward(*call)
-            launch.backward(pooled, pooled, softmax, *call)
+            launch.backward(pooled, pooled, softmax, *call, True)
     return list(compiled.values())
 
 

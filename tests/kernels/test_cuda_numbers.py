@@ -37,11 +37,31 @@ VARIANTS = {
     "several groups of heads": {"heads": 3, "channels": 40, "dropout": 0.3},
     "wide": {"heads": 2, "channels": 256},
     "all dropped": {"heads": 2, "channels": 2, "dropout": 1.0},
+    "projected features": {"heads": 3, "channels": 33, "edge_key": True, "edge_features": 2},
+    "one feature, for the value alone": EVERYTHING | {"edge_key": False, "edge_features": 1},
+    "several blocks of features": EVERYTHING | {"additive": False, "edge_features": 9},
+}
+# Too slow for the interpreter, which takes their branches with the small blocks of `test_blocks_of_channels`.
+GPU_VARIANTS = VARIANTS | {
+    "several blocks of channels": {"heads": 1, "channels": 1025},
+    "most features": GATV2 | {"edge_key": True, "edge_features": 32, "dropout": 0.2},
+    "wide with features": {"heads": 2, "channels": 1024, "edge_key": True, "edge_features": 5},
+    "blocks of everything": EVERYTHING | {"heads": 2, "channels": 1100, "values": 2050, "edge_features": 9},
+    "blocks of keys": EVERYTHING | {"heads": 2, "channels": 2048, "additive": False},
+    "blocks of values": {"heads": 2, "channels": 1, "values": 3000, "dropout": 0.6},
 }
 
 
 def on_device(arguments):
     return {name: item.to(DEVICE) if torch.is_tensor(item) else item for name, item in arguments.items()}
+
+
+def with_exact_sums(arguments):
+    """Among millions of channels, rounding would carry a few across the kink of the leaky ReLU."""
+    for name in ("query", "key", "edge_key", "edge_features"):
+        if arguments[name] is not None:
+            arguments[name] = (arguments[name] * 64).round() / 64
+    return arguments
 
 
 def split(arguments):
@@ -54,11 +74,11 @@ def d_output(shape):
     return torch.arange(torch.Size(shape).numel(), device=DEVICE).sin().view(shape)
 
 
-def from_kernels(arguments):
+def from_kernels(arguments, of_edge_features=True):
     inputs, *options = split(arguments)
     pooled, softmax = launch.forward(inputs, *options)
     assert softmax.shape == inputs.softmax_shape
-    gradients = launch.backward(d_output(pooled.shape), pooled, softmax, inputs, *options)
+    gradients = launch.backward(d_output(pooled.shape), pooled, softmax, inputs, *options, of_edge_features)
     pairs = zip(FEATURES, gradients, strict=True)
     return {"output": pooled} | {name: gradient for name, gradient in pairs if gradient is not None}
 
@@ -115,6 +135,39 @@ def test_hubs(degrees, monkeypatch):
     assert_matches_reference(arguments)
 
 
+@pytest.mark.parametrize(
+    "variant",
+    [
+        {"heads": 1, "channels": 5, "edge_key": True, "edge_features": 2, "dropout": 0.4},
+        EVERYTHING | {"heads": 1, "values": 2, "additive": False},
+        EVERYTHING | {"heads": 2, "channels": 1, "values": 5, "edge_features": 2},
+    ],
+    ids=["one width", "wide keys", "wide values"],
+)
+def test_blocks_of_channels(variant, monkeypatch):
+    """With a hub at each end, and the matrices' gradients in two pieces."""
+    monkeypatch.setattr(schedule, "BLOCK_CHANNELS", 4)
+    monkeypatch.setattr(schedule, "PIECE", 4)
+    arguments = operands(**variant, receivers=2, senders=2, edges=7)
+    arguments["receivers"][0], arguments["senders"][1] = 1, 1
+    assert_matches_reference(arguments)
+
+
+def test_edge_features_get_a_gradient_only_when_asked():
+    arguments = operands(**EVERYTHING, edge_features=2, receivers=1, senders=2, edges=3)
+    expected = from_kernels(arguments)
+    del expected["edge_features"]
+    assert_identical(from_kernels(arguments, of_edge_features=False), expected)
+
+
+def test_an_infinite_feature_masks_its_edge_out():
+    arguments = operands(1, 3, values=2, edge_key=True, edge_features=1, receivers=1, senders=4, edges=3)
+    arguments["score_weights"].fill_(1)
+    arguments["edge_key"].fill_(1)
+    arguments["edge_features"][0] = -torch.inf
+    assert_close({"output": launch.forward(*split(arguments))[0]}, {"output": from_reference(arguments)["output"]})
+
+
 def test_a_hub_at_the_real_piece_size():
     assert_matches_reference(operands(1, 2, receivers=1, senders=1, edges=schedule.PIECE + 9, edge_key=True))
 
@@ -132,8 +185,14 @@ def test_no_edges(receivers, senders):
     assert_matches_reference(operands(**EVERYTHING, receivers=receivers, senders=senders, edges=0))
 
 
+@pytest.mark.parametrize("edges", [0, 3])
+def test_blocks_of_the_real_size(edges):
+    channels = schedule.BLOCK_CHANNELS + 1
+    assert_matches_reference(operands(1, channels, edge_key=True, edge_features=2, receivers=1, senders=1, edges=edges))
+
+
 def test_strided_features_and_narrow_indices():
-    arguments = operands(**EVERYTHING, **SMALL)
+    arguments = operands(**EVERYTHING, **SMALL, edge_features=2)
     arguments.update(senders=arguments["senders"].int(), receivers=arguments["receivers"].to(torch.uint8))
     strided = {name: torch.stack([item, item], -1)[..., 0] for name, item in arguments.items() if torch.is_tensor(item)}
     assert_matches_reference(arguments | strided)
@@ -167,7 +226,7 @@ def test_indices_are_checked_before_any_launch(end, index, monkeypatch):
     with pytest.raises(TorchGATError, match=rf"\({end}\): index {index} is out of range"):
         launch.forward(inputs, *options)
     with pytest.raises(TorchGATError, match=rf"\({end}\): index {index} is out of range"):
-        launch.backward(pooled, pooled, softmax, inputs, *options)
+        launch.backward(pooled, pooled, softmax, inputs, *options, False)
 
 
 @pytest.mark.parametrize(
@@ -186,22 +245,36 @@ def test_operands_that_do_not_fit_are_refused(name, change, message):
 
 
 @needs_gpu
-@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("variant", GPU_VARIANTS)
 def test_larger_graphs_with_hubs_match_and_repeat(variant):
-    arguments = with_hubs(operands(**VARIANTS[variant], receivers=900, senders=700, edges=20_000))
+    arguments = with_hubs(operands(**GPU_VARIANTS[variant], receivers=900, senders=700, edges=20_000))
+    arguments = with_exact_sums(arguments)
     assert_matches_reference(arguments)
     assert_identical(from_kernels(arguments), from_kernels(arguments))
 
 
 @needs_gpu
-def test_the_op_takes_the_kernels_for_cuda_tensors():
-    arguments = on_device(operands(**GATV2, edges=5000))
+@pytest.mark.parametrize("variant", ["gatv2", "projected features", "several blocks of channels"])
+def test_the_op_takes_the_kernels_for_cuda_tensors(variant):
+    arguments = on_device(with_exact_sums(operands(**GPU_VARIANTS[variant], edges=5000)))
     pooled, _ = launch.forward(split(arguments)[0], Options(0.2, 0.0, None))
-    assert_identical(results("", arguments, op=_output_on_cpu)["output"], pooled.cpu())
+    found = results("", arguments, op=_output_on_cpu)
+    assert_identical(found["output"], pooled.cpu())
+    assert_close(found, results("reference", arguments, torch.float64, op=_output_on_cpu))
 
 
 def _output_on_cpu(**arguments):
     return attention(**arguments).cpu()
+
+
+@needs_gpu
+def test_projected_features_take_no_tensor_per_edge_and_channel():
+    arguments = on_device(operands(**GATV2, edge_key=True, edge_features=4, edges=1_000_000))
+    before = torch.cuda.memory_allocated()
+    torch.cuda.reset_peak_memory_stats()
+    results("", arguments, op=_output_on_cpu)
+    one_such_tensor = 1_000_000 * 8 * 16 * 4
+    assert torch.cuda.max_memory_allocated() - before < one_such_tensor / 2
 
 
 @needs_gpu

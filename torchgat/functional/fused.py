@@ -11,7 +11,7 @@ from torch import Tensor
 from torchgat.functional import operators
 from torchgat.functional.reference import on_reference
 from torchgat.kernels.cpu import variant as cpu_variant
-from torchgat.kernels.cuda import launch as cuda_launch
+from torchgat.kernels.cuda import support as cuda_support
 from torchgat.kernels.operands import Operands, Options
 from torchgat.kernels.torch_internals import ChangeWatch, is_in_memory, is_intercepted
 
@@ -26,11 +26,12 @@ def has_kernel(operands: Operands) -> bool:
             return False
     if on_cpu:
         return operands.senders.is_cpu and operands.receivers.is_cpu and cpu_variant.has_kernel(operands)
-    return operands.query.is_cuda and cuda_launch.has_kernel(operands)
+    return operands.query.is_cuda and cuda_support.has_kernel(operands)
 
 
 def projects_in_kernel(edge_features: Tensor) -> bool:
-    return edge_features.is_cpu and 0 < edge_features.shape[1] <= cpu_variant.MAX_EDGE_FEATURES
+    most = cpu_variant.MAX_EDGE_FEATURES if edge_features.is_cpu else cuda_support.MAX_EDGE_FEATURES
+    return 0 < edge_features.shape[1] <= most
 
 
 def fused_attention(operands: Operands, options: Options) -> Tensor:

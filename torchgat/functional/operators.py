@@ -73,7 +73,7 @@ def _backward(
 ) -> tuple[Tensor, ...]:
     operands, options = split(arguments)
     if pooled.is_cuda:
-        gradients = cuda_launch.backward(d_pooled, pooled, softmax, operands, options)
+        gradients = cuda_launch.backward(d_pooled, pooled, softmax, operands, options, of_edge_features)
     else:
         from torchgat.kernels.cpu import launch
 

@@ -2,6 +2,7 @@
 
 It runs twice, so that every gradient row has one writer: over edges sorted by receiver for the gradients of the
 query, the score weights and the edge terms, then over edges sorted by sender for those of the key and the value.
+The gradients of edge features and of their matrices are left to `per_edge`.
 """
 
 import triton
@@ -9,16 +10,20 @@ import triton.language as tl
 
 from torchgat.kernels.cuda.hubs import share_of_program
 from torchgat.kernels.cuda.tiles import (
+    channel_block,
     edge_axis,
+    edge_terms,
     head_axis,
     head_dot,
     kept_scale,
     leaky_relu,
     load_indices,
     load_rows,
+    recomputed_weights,
     row_layout,
     store_rows,
     sum_edges,
+    whole_dot,
 )
 
 
@@ -40,6 +45,9 @@ def backward_kernel(
     score_weights: tl.tensor,
     edge_key: tl.tensor,
     edge_value: tl.tensor,
+    edge_features: tl.tensor,
+    edge_scores: tl.tensor,
+    edge_d_weights: tl.tensor,
     negative_slope: tl.tensor,
     seed: tl.tensor,
     drop_below: tl.tensor,
@@ -54,6 +62,8 @@ def backward_kernel(
     H: tl.constexpr,
     C: tl.constexpr,
     V: tl.constexpr,
+    F: tl.constexpr,
+    BLOCKS: tl.constexpr,
     TILE_EDGES: tl.constexpr,
     TILE_HEADS: tl.constexpr,
     TILE_C: tl.constexpr,
@@ -62,12 +72,12 @@ def backward_kernel(
 ) -> None:
     """Writes the gradients that are not None: `d_score_weights` per program, to be summed.
 
-    The pass by receiver also writes `mean_d_weight`, which the other reads.
+    The pass by receiver also writes `mean_d_weight`, which the other reads. For heads of several blocks it is given.
     """
     row, begin, end, target, _ = share_of_program(starts, cut_rows, row_count, cut_count, PIECE)
-    heads = head_axis(TILE_HEADS)
-    like_key, like_value = row_layout(heads, H, C, TILE_C), row_layout(heads, H, V, TILE_V)
-    per_head = row_layout(heads, H, 1, 1)
+    heads, block = head_axis(TILE_HEADS), channel_block(BLOCKS)
+    like_key, like_value = row_layout(heads, block, H, C, TILE_C), row_layout(heads, block, H, V, TILE_V)
+    per_head = row_layout(heads, 0, H, 1, 1)
     if score_weights is not None:
         channel_weights = load_rows(score_weights, 0, True, like_key)
     if BY_SENDER:
@@ -77,8 +87,11 @@ def backward_kernel(
     else:
         queries, d_outputs = load_rows(query, row, True, like_key), load_rows(d_pooled, row, True, like_value)
         peak, total = load_rows(softmax, 2 * row, True, per_head), load_rows(softmax, 2 * row + 1, True, per_head)
-        mean = head_dot(d_outputs, load_rows(pooled, row, True, like_value))
-        store_rows(mean_d_weight, target, True, per_head, mean)
+        if BLOCKS > 1:
+            mean = load_rows(mean_d_weight, row, True, per_head)
+        else:
+            mean = head_dot(d_outputs, load_rows(pooled, row, True, like_value))
+            store_rows(mean_d_weight, target, True, per_head, mean)
 
     d_row = tl.zeros([1, TILE_HEADS, TILE_C], tl.float32)
     d_row_value = tl.zeros([1, TILE_HEADS, TILE_V], tl.float32)
@@ -87,8 +100,7 @@ def backward_kernel(
         edges = begin + edge_axis(TILE_EDGES)
         live = edges < end
         others = load_indices(neighbors, edges, live)
-        if positions is not None:
-            own = load_indices(positions, edges, live)
+        own = None if positions is None else load_indices(positions, edges, live)
         if BY_SENDER:
             peak = load_rows(softmax, 2 * others, live, per_head)
             total = load_rows(softmax, 2 * others + 1, live, per_head)
@@ -97,25 +109,24 @@ def backward_kernel(
             queries, d_outputs = load_rows(query, others, live, like_key), load_rows(d_pooled, others, live, like_value)
         keys = node_keys if BY_SENDER else load_rows(key, others, live, like_key)
         if edge_key is not None:
-            keys = keys + load_rows(edge_key, own, live, like_key)
+            keys = keys + edge_terms(edge_key, edge_features, own, live, like_key, F)
         values = keys
         if value is not None:
             values = node_values if BY_SENDER else load_rows(value, others, live, like_value)
         if edge_value is not None:
-            values = values + load_rows(edge_value, own, live, like_value)
+            values = values + edge_terms(edge_value, edge_features, own, live, like_value, F)
 
         if score_weights is not None:
             joint = queries + keys
             activated = leaky_relu(joint, negative_slope)
-            scores = head_dot(activated, channel_weights)
+            scores = whole_dot(activated, channel_weights, edge_scores, own, live, per_head)
             score_per_key = tl.where(joint > 0, channel_weights, channel_weights * negative_slope)
             score_per_query = score_per_key
         else:
-            scores = head_dot(queries, keys)
+            scores = whole_dot(queries, keys, edge_scores, own, live, per_head)
             score_per_key, score_per_query = queries, keys
-        # The compiler may round a score otherwise than in forward, which must not lift it above the peak.
-        weights = tl.where(live, tl.exp(tl.where(scores > peak, 0.0, scores - peak)) / total, 0.0)
-        d_weights, shares = head_dot(d_outputs, values), weights
+        weights = recomputed_weights(scores, peak, total, live)
+        d_weights, shares = whole_dot(d_outputs, values, edge_d_weights, own, live, per_head), weights
         if seed is not None:
             kept = kept_scale(own, heads, seed, drop_below, keep_scale)
             d_weights, shares = d_weights * kept, weights * kept

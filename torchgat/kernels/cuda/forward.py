@@ -6,9 +6,10 @@ import triton.language as tl
 from torchgat.kernels.cuda.hubs import share_of_program
 from torchgat.kernels.cuda.tiles import (
     LOWEST_FLOAT,
+    channel_block,
     edge_axis,
+    edge_terms,
     head_axis,
-    head_dot,
     kept_scale,
     leaky_relu,
     load_indices,
@@ -16,6 +17,7 @@ from torchgat.kernels.cuda.tiles import (
     row_layout,
     store_rows,
     sum_edges,
+    whole_dot,
 )
 
 
@@ -29,6 +31,8 @@ def forward_kernel(
     score_weights: tl.tensor,
     edge_key: tl.tensor,
     edge_value: tl.tensor,
+    edge_features: tl.tensor,
+    edge_scores: tl.tensor,
     negative_slope: tl.tensor,
     seed: tl.tensor,
     drop_below: tl.tensor,
@@ -43,6 +47,8 @@ def forward_kernel(
     H: tl.constexpr,
     C: tl.constexpr,
     V: tl.constexpr,
+    F: tl.constexpr,
+    BLOCKS: tl.constexpr,
     TILE_EDGES: tl.constexpr,
     TILE_HEADS: tl.constexpr,
     TILE_C: tl.constexpr,
@@ -51,8 +57,9 @@ def forward_kernel(
     """Writes `pooled` and `softmax`. An absent operand is None, and Triton drops its branches."""
     row, begin, end, target, is_hub = share_of_program(starts, cut_rows, row_count, cut_count, PIECE)
     is_complete = (begin < end) & ~is_hub
-    heads = head_axis(TILE_HEADS)
-    like_key, like_value = row_layout(heads, H, C, TILE_C), row_layout(heads, H, V, TILE_V)
+    heads, block = head_axis(TILE_HEADS), channel_block(BLOCKS)
+    like_key, like_value = row_layout(heads, block, H, C, TILE_C), row_layout(heads, block, H, V, TILE_V)
+    per_head = row_layout(heads, 0, H, 1, 1)
     queries = load_rows(query, row, True, like_key)
     if score_weights is not None:
         channel_weights = load_rows(score_weights, 0, True, like_key)
@@ -64,19 +71,19 @@ def forward_kernel(
         edges = begin + edge_axis(TILE_EDGES)
         live = edges < end
         senders = load_indices(neighbors, edges, live)
-        if positions is not None:
-            own = load_indices(positions, edges, live)
+        own = None if positions is None else load_indices(positions, edges, live)
         keys = load_rows(key, senders, live, like_key)
         if edge_key is not None:
-            keys += load_rows(edge_key, own, live, like_key)
+            keys += edge_terms(edge_key, edge_features, own, live, like_key, F)
         values = keys if value is None else load_rows(value, senders, live, like_value)
         if edge_value is not None:
-            values += load_rows(edge_value, own, live, like_value)
+            values += edge_terms(edge_value, edge_features, own, live, like_value, F)
 
         if score_weights is not None:
-            scores = head_dot(leaky_relu(queries + keys, negative_slope), channel_weights)
+            activated = leaky_relu(queries + keys, negative_slope)
+            scores = whole_dot(activated, channel_weights, edge_scores, own, live, per_head)
         else:
-            scores = head_dot(queries, keys)
+            scores = whole_dot(queries, keys, edge_scores, own, live, per_head)
         scores = tl.where(live, scores, -float("inf"))
         new_peak = tl.maximum(peak, tl.max(scores, 0, keep_dims=True))
         rescale, weights = tl.exp(peak - new_peak), tl.exp(scores - new_peak)
@@ -87,7 +94,6 @@ def forward_kernel(
         peak = new_peak
         begin += TILE_EDGES
 
-    per_head = row_layout(heads, H, 1, 1)
     store_rows(pooled, target, True, like_value, weighted / tl.where(is_complete, total, 1.0))
-    store_rows(softmax, 2 * target, True, per_head, peak)
-    store_rows(softmax, 2 * target + 1, True, per_head, total)
+    store_rows(softmax, 2 * target, block == 0, per_head, peak)
+    store_rows(softmax, 2 * target + 1, block == 0, per_head, total)

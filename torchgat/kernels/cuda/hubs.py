@@ -9,7 +9,16 @@ order. So no sum needs an atomic, and the host need not wait to learn the degree
 import triton
 import triton.language as tl
 
-from torchgat.kernels.cuda.tiles import LOWEST_FLOAT, edge_axis, head_axis, load_rows, row_layout, store_rows, sum_edges
+from torchgat.kernels.cuda.tiles import (
+    LOWEST_FLOAT,
+    channel_block,
+    edge_axis,
+    head_axis,
+    load_rows,
+    row_layout,
+    store_rows,
+    sum_edges,
+)
 
 
 @triton.jit
@@ -47,6 +56,7 @@ def merge_sums(
     PIECE: tl.constexpr,
     H: tl.constexpr,
     WIDTH: tl.constexpr,
+    BLOCKS: tl.constexpr,
     TILE_EDGES: tl.constexpr,
     TILE_HEADS: tl.constexpr,
     TILE_WIDTH: tl.constexpr,
@@ -54,7 +64,7 @@ def merge_sums(
     """Add each hub's spare rows to its own."""
     row, begin, end = _spare_rows(starts, cut_rows, row_count, PIECE)
     if begin < end:
-        layout = row_layout(head_axis(TILE_HEADS), H, WIDTH, TILE_WIDTH)
+        layout = row_layout(head_axis(TILE_HEADS), channel_block(BLOCKS), H, WIDTH, TILE_WIDTH)
         total = load_rows(sums, row, True, layout)
         while begin < end:
             spares = begin + edge_axis(TILE_EDGES)
@@ -68,34 +78,40 @@ def merge_sums(
 def merge_softmax(
     pooled: tl.tensor,
     softmax: tl.tensor,
+    softmax_copy: tl.tensor,
     starts: tl.tensor,
     cut_rows: tl.tensor,
     row_count: tl.tensor,
     PIECE: tl.constexpr,
     H: tl.constexpr,
     WIDTH: tl.constexpr,
+    BLOCKS: tl.constexpr,
     TILE_EDGES: tl.constexpr,
     TILE_HEADS: tl.constexpr,
     TILE_WIDTH: tl.constexpr,
 ) -> None:
-    """Finish each hub from its pieces' unnormalised sums, each relative to the piece's own peak."""
+    """Finish each hub from its pieces' unnormalised sums, each relative to the piece's own peak.
+
+    Programs that share a head read `softmax_copy`, since the first of them overwrites the hub's row of `softmax`.
+    """
+    parts = softmax if softmax_copy is None else softmax_copy
     row, begin, end = _spare_rows(starts, cut_rows, row_count, PIECE)
     if begin < end:
-        heads = head_axis(TILE_HEADS)
-        like_value, per_head = row_layout(heads, H, WIDTH, TILE_WIDTH), row_layout(heads, H, 1, 1)
+        heads, block = head_axis(TILE_HEADS), channel_block(BLOCKS)
+        like_value, per_head = row_layout(heads, block, H, WIDTH, TILE_WIDTH), row_layout(heads, 0, H, 1, 1)
         weighted = load_rows(pooled, row, True, like_value)
-        peak, total = load_rows(softmax, 2 * row, True, per_head), load_rows(softmax, 2 * row + 1, True, per_head)
+        peak, total = load_rows(parts, 2 * row, True, per_head), load_rows(parts, 2 * row + 1, True, per_head)
         while begin < end:
             spares = begin + edge_axis(TILE_EDGES)
             live = spares < end
-            peaks = tl.where(live, load_rows(softmax, 2 * spares, live, per_head), LOWEST_FLOAT)
+            peaks = tl.where(live, load_rows(parts, 2 * spares, live, per_head), LOWEST_FLOAT)
             new_peak = tl.maximum(peak, tl.max(peaks, 0, keep_dims=True))
             rescale, shares = tl.exp(peak - new_peak), tl.exp(peaks - new_peak)
-            total = total * rescale + sum_edges(shares * load_rows(softmax, 2 * spares + 1, live, per_head))
+            total = total * rescale + sum_edges(shares * load_rows(parts, 2 * spares + 1, live, per_head))
             weighted = weighted * rescale + sum_edges(shares * load_rows(pooled, spares, live, like_value))
             peak = new_peak
             begin += TILE_EDGES
         tl.debug_barrier()
         store_rows(pooled, row, True, like_value, weighted / total)
-        store_rows(softmax, 2 * row, True, per_head, peak)
-        store_rows(softmax, 2 * row + 1, True, per_head, total)
+        store_rows(softmax, 2 * row, block == 0, per_head, peak)
+        store_rows(softmax, 2 * row + 1, block == 0, per_head, total)

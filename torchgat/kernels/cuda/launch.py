@@ -1,38 +1,24 @@
 """Tensors in, tensors out: checks the operands, sorts the edges, and launches the kernels on torch's stream."""
 
-import functools
-import importlib.util
-import os
-import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from torchgat.errors import InputError
-from torchgat.kernels.cuda.schedule import Schedule, Tile, check_edges, padded, sort_edges
+from torchgat.kernels.cuda.schedule import (
+    BLOCK_FEATURES,
+    EdgeList,
+    Schedule,
+    Tile,
+    check_edges,
+    padded,
+    parts,
+    sort_edges,
+    tile_width,
+)
+from torchgat.kernels.cuda.support import has_kernel
 from torchgat.kernels.operands import FEATURES, Operands, Options, check_operands, check_shape
-
-MAX_CHANNELS = 1024
-MAX_HEADS = 2**16 - 1  # The limit of a grid's second axis.
-MAX_INDEX = 2**31 - 2**23  # Leaves room in int32, and in a grid's first axis, for the spare rows.
-
-_TERMS = FEATURES[:-1]  # These kernels take the edges' terms ready made, and project no features.
-_HAS_TRITON = importlib.util.find_spec("triton") is not None
-_IS_INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
-
-
-def has_kernel(operands: Operands) -> bool:
-    """Whether Triton runs on the operands' device, and their sizes suit a kernel."""
-    _, heads, value_channels = operands.output_shape
-    return (
-        _runs_on(operands.query.device)
-        and operands.edge_features is None
-        and 0 < heads <= MAX_HEADS
-        and 0 < operands.query.size(2) <= MAX_CHANNELS
-        and 0 < value_channels <= MAX_CHANNELS
-        and operands.counts_within(MAX_INDEX)
-    )
 
 
 def forward(operands: Operands, options: Options) -> tuple[Tensor, Tensor]:
@@ -41,18 +27,22 @@ def forward(operands: Operands, options: Options) -> tuple[Tensor, Tensor]:
     from torchgat.kernels.cuda.forward import forward_kernel
     from torchgat.kernels.cuda.hubs import merge_softmax
 
-    schedule = _schedule(operands, options.dropout, by_sender=False)
+    tile = _tile(fields)
+    if tile.blocks > 1:
+        fields |= _edge_dots(operands, fields, "edge_scores")
+    schedule = _schedule(operands, fields, by_sender=False)
     pooled = schedule.empty_rows(*operands.output_shape[1:])
     softmax = schedule.empty_rows(*operands.softmax_shape[1:])
     _run(forward_kernel, schedule, **fields, pooled=pooled, softmax=softmax)
-    _merge(merge_softmax, schedule, pooled, softmax)
+    softmax_copy = softmax.clone() if tile.blocks > 1 else None
+    _merge(merge_softmax, schedule, {"pooled": pooled, "softmax": softmax}, softmax_copy=softmax_copy)
     return pooled, softmax
 
 
 def backward(
-    d_pooled: Tensor, pooled: Tensor, softmax: Tensor, operands: Operands, options: Options
+    d_pooled: Tensor, pooled: Tensor, softmax: Tensor, operands: Operands, options: Options, of_edge_features: bool
 ) -> tuple[Tensor | None, ...]:
-    """The gradient of each of `operands.features` that is there."""
+    """The gradient of each of `operands.features` that is there; of the edge features only if asked."""
     fields = _prepare(operands, options)
     for name, tensor, shape in (
         ("d_pooled", d_pooled, operands.output_shape),
@@ -61,67 +51,78 @@ def backward(
     ):
         check_shape(name, tensor, *shape)
         fields[name] = _dense(name, tensor, operands.query.device)
-    fields |= {f"d_{name}": None for name in _TERMS}
-    gradients, fields["mean_d_weight"] = _receiver_pass(operands, options.dropout, fields)
-    gradients |= _sender_pass(operands, options.dropout, fields)
+    fields |= {f"d_{name}": None for name in FEATURES}
+    if _tile(fields).blocks > 1:
+        fields |= _edge_dots(operands, fields, "edge_scores", "edge_d_weights")
+        fields["mean_d_weight"] = (fields["d_pooled"] * fields["pooled"]).sum(2)
+    gradients, fields["mean_d_weight"] = _receiver_pass(operands, fields)
+    gradients |= _sender_pass(operands, fields)
+    if operands.edge_features is not None:
+        gradients |= _projection_pass(operands, of_edge_features, fields)
     return tuple(gradients.get(f"d_{name}") for name in FEATURES)
 
 
-def _receiver_pass(operands: Operands, dropout: float, fields: dict[str, Any]) -> tuple[dict[str, Tensor], Tensor]:
+def _receiver_pass(operands: Operands, fields: dict[str, Any]) -> tuple[dict[str, Tensor], Tensor]:
     from torchgat.kernels.cuda.backward import backward_kernel
     from torchgat.kernels.cuda.hubs import merge_sums
 
-    schedule = _schedule(operands, dropout, by_sender=False)
+    schedule = _schedule(operands, fields, by_sender=False)
     _, heads, channels = operands.query.shape
-    gradients, mean_d_weight = {"d_query": schedule.empty_rows(heads, channels)}, schedule.empty_rows(heads)
+    gradients = {"d_query": schedule.empty_rows(heads, channels)}
+    if "mean_d_weight" not in fields:
+        fields = fields | {"mean_d_weight": schedule.empty_rows(heads)}
     if operands.score_weights is not None:
         gradients["d_score_weights"] = schedule.empty_rows(heads, channels)
     for name, edge_term in (("d_edge_key", operands.edge_key), ("d_edge_value", operands.edge_value)):
-        if edge_term is not None:
+        if edge_term is not None and operands.edge_features is None:
             gradients[name] = edge_term.new_empty(edge_term.shape)
-    _run(backward_kernel, schedule, **fields | gradients, mean_d_weight=mean_d_weight, BY_SENDER=False)
-    _merge(merge_sums, schedule, gradients["d_query"])
+    _run(backward_kernel, schedule, **fields | gradients, BY_SENDER=False)
+    _merge(merge_sums, schedule, {"sums": gradients["d_query"]})
     if operands.score_weights is not None:
         gradients["d_score_weights"] = gradients["d_score_weights"].sum(0)
-    return gradients, mean_d_weight
+    return gradients, fields["mean_d_weight"]
 
 
-def _sender_pass(operands: Operands, dropout: float, fields: dict[str, Any]) -> dict[str, Tensor]:
+def _sender_pass(operands: Operands, fields: dict[str, Any]) -> dict[str, Tensor]:
     from torchgat.kernels.cuda.backward import backward_kernel
     from torchgat.kernels.cuda.hubs import merge_sums
 
-    schedule = _schedule(operands, dropout, by_sender=True)
+    schedule = _schedule(operands, fields, by_sender=True)
     gradients = {"d_key": schedule.empty_rows(*operands.key.shape[1:])}
     if operands.value is not None:
         gradients["d_value"] = schedule.empty_rows(*operands.value.shape[1:])
     _run(backward_kernel, schedule, **fields | gradients, BY_SENDER=True)
     for gradient in gradients.values():
-        _merge(merge_sums, schedule, gradient)
+        _merge(merge_sums, schedule, {"sums": gradient})
     return gradients
 
 
-def _runs_on(device: torch.device) -> bool:
-    if not _HAS_TRITON or _IS_INTERPRETED:
-        return _HAS_TRITON
-    is_nvidia = device.type == "cuda" and torch.version.hip is None
-    if not is_nvidia or torch.cuda.get_device_properties(device).major < 8:
-        return False
-    return torch.compiler.is_compiling() or _driver_starts()  # torch's compiler needs the driver itself.
+def _projection_pass(operands: Operands, of_edge_features: bool, fields: dict[str, Any]) -> dict[str, Tensor]:
+    """The gradients of the matrices that project the edge features and, if asked, of those."""
+    from torchgat.kernels.cuda.per_edge import projection_gradients_kernel
+
+    edges, tile = EdgeList.of(operands), _tile(fields)
+    pieces, tile_features = parts(edges.edge_count, edges.PIECE), min(padded(fields["F"]), BLOCK_FEATURES)
+    summands = {}
+    for name, matrix in (("d_edge_key", operands.edge_key), ("d_edge_value", operands.edge_value)):
+        if matrix is not None:
+            summands[name] = matrix.new_empty(pieces, *matrix.shape)
+    if of_edge_features:
+        summands["d_edge_features"] = operands.query.new_empty(tile.groups * tile.blocks, edges.edge_count, fields["F"])
+    arguments = fields | edges._asdict() | summands | {"TILE_F": tile_features}
+    _launch(projection_gradients_kernel, pieces * parts(fields["F"], tile_features), tile, arguments)
+    return {name: summand.sum(0) for name, summand in summands.items()}
 
 
-@functools.cache
-def _driver_starts() -> bool:
-    """Triton builds its driver from C on first use, and many images lack a compiler or Python's headers."""
-    try:
-        importlib.import_module("triton.runtime").driver.active.get_current_target()
-    except Exception as error:  # Each missing piece has an error type of its own.
-        warnings.warn(
-            f"Triton cannot start ({error}), so attention runs in plain torch, with memory per edge. "
-            "It needs a C compiler and Python's headers.",
-            stacklevel=2,
-        )
-        return False
-    return True
+def _edge_dots(operands: Operands, fields: dict[str, Any], *names: str) -> dict[str, Tensor]:
+    """The named results [E, H] of `edge_dots_kernel`."""
+    from torchgat.kernels.cuda.per_edge import edge_dots_kernel
+
+    edges, tile = EdgeList.of(operands), _tile(fields)
+    dots = {name: operands.query.new_empty(edges.edge_count, fields["H"]) for name in names}
+    arguments = fields | edges._asdict() | dots
+    _launch(edge_dots_kernel, parts(edges.edge_count, tile.edges), tile, arguments, blocks=1)
+    return dots
 
 
 def _prepare(operands: Operands, options: Options) -> dict[str, Any]:
@@ -135,7 +136,7 @@ def _prepare(operands: Operands, options: Options) -> dict[str, Any]:
         )
     fields: dict[str, Any] = {
         name: None if tensor is None else _dense(name, tensor, device)
-        for name, tensor in zip(_TERMS, operands.features, strict=False)
+        for name, tensor in zip(FEATURES, operands.features, strict=True)
     }
     for indices in (operands.senders, operands.receivers):
         if indices.device != device:
@@ -151,6 +152,12 @@ def _prepare(operands: Operands, options: Options) -> dict[str, Any]:
         "H": operands.query.size(1),
         "C": operands.query.size(2),
         "V": operands.output_shape[2],
+        "F": 0 if operands.edge_features is None else operands.edge_features.size(1),
+        "TILE_C": tile_width(operands.query.size(2)),
+        "TILE_V": tile_width(operands.output_shape[2]),
+        "edge_scores": None,
+        "edge_d_weights": None,
+        "d_pooled": None,
     }
 
 
@@ -160,32 +167,36 @@ def _dense(name: str, tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.contiguous()
 
 
-def _schedule(operands: Operands, dropout: float, by_sender: bool) -> Schedule:
-    with_positions = dropout > 0 or operands.edge_key is not None or operands.edge_value is not None
+def _tile(fields: dict[str, Any]) -> Tile:
+    return Tile.of(fields["H"], max(fields["C"], fields["V"]))
+
+
+def _schedule(operands: Operands, fields: dict[str, Any], by_sender: bool) -> Schedule:
+    with_positions = any(fields[name] is not None for name in ("seed", "edge_key", "edge_value", "edge_scores"))
     if by_sender:
         return sort_edges(operands.senders, operands.receivers, operands.key.size(0), with_positions)
     return sort_edges(operands.receivers, operands.senders, operands.query.size(0), with_positions)
 
 
 def _run(kernel: Any, schedule: Schedule, **fields: Any) -> None:
-    tile = Tile.of(fields["H"], max(fields["C"], fields["V"]))
-    fields.update(schedule._asdict(), TILE_C=padded(fields["C"]), TILE_V=padded(fields["V"]))
-    _launch(kernel, schedule.row_count + schedule.cut_count, tile, **fields)
+    _launch(kernel, schedule.row_count + schedule.cut_count, _tile(fields), fields | schedule._asdict())
 
 
-def _merge(kernel: Any, schedule: Schedule, *results: Tensor) -> None:
-    """Fold the spare rows of `results` into their hubs' rows, and cut them off."""
-    _, heads, width = results[0].shape
-    fields = {name: getattr(schedule, name) for name in ("starts", "cut_rows", "row_count", "PIECE")}
-    fields.update(H=heads, WIDTH=width, TILE_WIDTH=padded(width))
-    _launch(kernel, schedule.cut_count, Tile.of(heads, width), *results, **fields)
-    for result in results:
+def _merge(kernel: Any, schedule: Schedule, results: dict[str, Tensor], **fields: Any) -> None:
+    """Fold the spare rows of `results` into their hubs' rows, and cut them off. The first gives the rows' shape."""
+    _, heads, width = next(iter(results.values())).shape
+    fields.update(schedule._asdict() | results, H=heads, WIDTH=width, TILE_WIDTH=tile_width(width))
+    _launch(kernel, schedule.cut_count, Tile.of(heads, width), fields)
+    for result in results.values():
         result.resize_(schedule.row_count, *result.shape[1:])
 
 
-def _launch(kernel: Any, programs: int, tile: Tile, *results: Tensor, **fields: Any) -> None:
+def _launch(kernel: Any, programs: int, tile: Tile, fields: dict[str, Any], blocks: int | None = None) -> None:
+    """Run `programs` for each group of heads and each block of channels, on the fields that the kernel names."""
     if programs == 0:
         return
-    grid = (programs, -(-fields["H"] // tile.heads))
-    with torch.cuda.device_of(fields["starts"]):  # Triton launches on the current device.
-        kernel[grid](*results, **fields, TILE_EDGES=tile.edges, TILE_HEADS=tile.heads, num_warps=tile.warps)
+    fields = fields | {"TILE_EDGES": tile.edges, "TILE_HEADS": tile.heads, "BLOCKS": tile.blocks}
+    arguments = [fields[name] for name in kernel.arg_names]
+    first_tensor = next(argument for argument in arguments if argument is not None)
+    with torch.cuda.device_of(first_tensor):  # Triton launches on the current device.
+        kernel[programs, tile.groups, blocks or tile.blocks](*arguments, num_warps=tile.warps)

@@ -12,6 +12,10 @@ from torchgat.kernels.operands import Operands
 PIECE = 512
 # A warp reads this many floats with one vector load per thread.
 WARP_FLOATS = 128
+# The most channels of a head that one program holds. A wider head is cut into blocks of this many.
+BLOCK_CHANNELS = 1024
+# The most rows of an edge matrix whose gradient one program keeps in its registers.
+BLOCK_FEATURES = 8
 
 
 class Schedule(NamedTuple):
@@ -30,17 +34,50 @@ class Schedule(NamedTuple):
         return self.starts.new_empty((self.row_count + self.cut_count, *shape), dtype=torch.float32)
 
 
+class EdgeList(NamedTuple):
+    """The edges in their given order, for the kernels of `per_edge`. The names are their parameters."""
+
+    senders: Tensor
+    receivers: Tensor
+    edge_count: int
+    PIECE: int
+
+    @classmethod
+    def of(cls, operands: Operands) -> "EdgeList":
+        senders, receivers = operands.senders.int().contiguous(), operands.receivers.int().contiguous()
+        return cls(senders, receivers, len(senders), PIECE)
+
+
 class Tile(NamedTuple):
+    """What a program takes in one step, and how many programs it takes to cover a row: `groups` times `blocks`."""
+
     edges: int
     heads: int
     warps: int
+    groups: int
+    blocks: int
 
     @classmethod
     def of(cls, heads: int, width: int) -> "Tile":
         """About four vector loads per thread and tensor, which keeps the backward kernel in registers."""
-        tile_heads = min(padded(heads), max(1, WARP_FLOATS // padded(width)))
-        lanes = tile_heads * padded(width)
-        return cls(min(32, max(4, 4 * WARP_FLOATS // lanes)), tile_heads, max(1, lanes // WARP_FLOATS))
+        tile_heads = min(padded(heads), max(1, WARP_FLOATS // tile_width(width)))
+        lanes = tile_heads * tile_width(width)
+        return cls(
+            edges=min(32, max(4, 4 * WARP_FLOATS // lanes)),
+            heads=tile_heads,
+            warps=max(1, lanes // WARP_FLOATS),
+            groups=parts(heads, tile_heads),
+            blocks=parts(width, BLOCK_CHANNELS),
+        )
+
+
+def tile_width(width: int) -> int:
+    return min(padded(width), BLOCK_CHANNELS)
+
+
+def parts(size: int, part_size: int) -> int:
+    """How many parts of `part_size` cover `size`."""
+    return -(-size // part_size)
 
 
 def padded(size: int) -> int:

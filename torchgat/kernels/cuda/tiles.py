@@ -2,6 +2,7 @@
 
 Every tile has the axes [edges, heads, channels], each of a power-of-two length or 1, and padding reads as 0.
 Row numbers are int64, so that offsets into tensors of over 2^31 elements do not wrap.
+A head that is wider than a tile is cut into BLOCKS blocks of channels, which lie along the grid's third axis.
 """
 
 import triton
@@ -22,9 +23,17 @@ def head_axis(TILE_HEADS: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def row_layout(heads: tl.tensor, H: tl.constexpr, WIDTH: tl.constexpr, TILE_WIDTH: tl.constexpr) -> tl.tuple:
-    """Where `heads` lie in a row [H, WIDTH]: the row's length, their offsets, and which are not padding."""
-    channels = tl.arange(0, TILE_WIDTH)[None, None, :]
+def channel_block(BLOCKS: tl.constexpr) -> tl.tensor:
+    """The block of this program. A constant where there is only one, so that it costs nothing."""
+    return tl.program_id(2) if BLOCKS > 1 else 0
+
+
+@triton.jit
+def row_layout(
+    heads: tl.tensor, block: tl.tensor, H: tl.constexpr, WIDTH: tl.constexpr, TILE_WIDTH: tl.constexpr
+) -> tl.tuple:
+    """Where a block of `heads` lies in a row [H, WIDTH]: the row's length, the offsets, and which are not padding."""
+    channels = block * TILE_WIDTH + tl.arange(0, TILE_WIDTH)[None, None, :]
     return H * WIDTH, heads * WIDTH + channels, (heads < H) & (channels < WIDTH)
 
 
@@ -41,6 +50,29 @@ def store_rows(tensor: tl.tensor, rows: tl.tensor, wanted: tl.tensor, layout: tl
 
 
 @triton.jit
+def without_padding(tile: tl.tensor, live: tl.tensor, layout: tl.tuple) -> tl.tensor:
+    """Zeros in the padding, where arithmetic may have left a NaN."""
+    _, _, inside = layout
+    return tl.where(inside & live, tile, 0.0)
+
+
+@triton.jit
+def edge_terms(
+    terms: tl.tensor, features: tl.tensor, edges: tl.tensor, live: tl.tensor, layout: tl.tuple, F: tl.constexpr
+) -> tl.tensor:
+    """The edges' rows of `terms`, or the product of their `features` [E, F] with `terms` [F, H, WIDTH]."""
+    if features is None:
+        tile = load_rows(terms, edges, live, layout)
+    else:
+        first = features + edges * F
+        tile = tl.load(first, mask=live, other=0.0) * load_rows(terms, 0, True, layout)
+        for feature in range(1, F):
+            tile += tl.load(first + feature, mask=live, other=0.0) * load_rows(terms, feature, True, layout)
+        tile = without_padding(tile, live, layout)
+    return tile
+
+
+@triton.jit
 def load_indices(indices: tl.tensor, edges: tl.tensor, wanted: tl.tensor) -> tl.tensor:
     return tl.load(indices + edges, mask=wanted, other=0).to(tl.int64)
 
@@ -53,6 +85,20 @@ def sum_edges(tile: tl.tensor) -> tl.tensor:
 @triton.jit
 def head_dot(left: tl.tensor, right: tl.tensor) -> tl.tensor:
     return tl.sum(left * right, 2, keep_dims=True)
+
+
+@triton.jit
+def whole_dot(
+    left: tl.tensor, right: tl.tensor, stored: tl.tensor, edges: tl.tensor, live: tl.tensor, per_head: tl.tuple
+) -> tl.tensor:
+    """Each edge's dot product over a whole head. Where the tiles are only a block of it, that is `stored`."""
+    return head_dot(left, right) if stored is None else load_rows(stored, edges, live, per_head)
+
+
+@triton.jit
+def recomputed_weights(scores: tl.tensor, peak: tl.tensor, total: tl.tensor, live: tl.tensor) -> tl.tensor:
+    # The compiler may round a score otherwise than in forward, which must not lift it above the peak.
+    return tl.where(live, tl.exp(tl.where(scores > peak, 0.0, scores - peak)) / total, 0.0)
 
 
 @triton.jit
