@@ -29,3 +29,10 @@ def backend(request, monkeypatch):
     """Runs a test once on each backend."""
     monkeypatch.setenv("TORCHGAT_BACKEND", request.param)
     return request.param
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)

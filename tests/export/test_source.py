@@ -141,7 +141,8 @@ def test_the_standins_compute_what_their_originals_do():
         "total_size": (ids,),
         "first_rows": (torch.tensor([0, 0, 1]), 2),
         "positions": (rows,),
-        "narrow_product": (rows, rows.T),
+        "narrow_product": (rows, rows.T, rows[:, 0]),
+        "edge_sum": (rows, rows[:2], [rows, -rows], [ids, ids.flip(0)]),
         "append_loops": (torch.stack([ids, ids]), 3),
         "pool": (rows, ids, 4, "sum|mean|prod|max|min|max_no_inf|min_no_inf"),
     }

@@ -32,13 +32,6 @@ from torchgat.kernels.cpu.frame import BOTH, RECEIVERS, SENDERS
 from torchgat.kernels.operands import FEATURES
 
 
-@pytest.fixture
-def set_threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)
-
-
 def large_graph(variant):
     return with_hubs(operands(**variant, edges=20_000, receivers=2000, senders=1500))
 
@@ -64,6 +57,18 @@ def test_two_threads_share_the_heads_unless_bits_must_repeat(set_threads, monkey
     with mock.patch.object(launch, "backward_kernel", wraps=launch.backward_kernel) as kernels:
         assert_matches_reference(arguments)
     assert [call.args[1] for call in kernels.call_args_list] == sweeps
+
+
+@pytest.mark.parametrize("count", [2, 3])
+@pytest.mark.parametrize("variant", [EVERYTHING, EVERYTHING | {"edge_features": 3, "relu": True}])
+def test_threads_that_cannot_share_the_heads_sweep_once_in_copies(set_threads, variant, count):
+    arguments = operands(**variant, edges=6000, receivers=300, senders=200)
+    arguments["receivers"][:1500] = 3
+    set_threads(count)
+    with mock.patch.object(launch, "backward_kernel", wraps=launch.backward_kernel) as kernels:
+        assert_matches_reference(arguments)
+    assert [call.args[1] for call in kernels.call_args_list] == [BOTH]
+    assert_identical(results("fused", arguments), results("fused", arguments))
 
 
 def test_a_data_loaders_workers_run_the_kernels():
@@ -158,7 +163,17 @@ def test_a_damaged_cache_is_rebuilt(tmp_path, monkeypatch, suffix, damage):
     assert not rebuilt.stats.cache_hits and cached.stats.cache_hits
 
 
-def test_backward_checks_the_indices_again(monkeypatch):
+def test_backward_goes_over_the_edges_that_forward_sorted():
+    arguments = operands(**GATV2, edges=3000)
+    query = arguments["query"].requires_grad_()
+    expected = torch.autograd.grad(attention(**arguments).sum(), query)
+    output = attention(**arguments)
+    arguments["senders"].numpy()[5] = -1  # Unseen by autograd's version counter.
+    torch.testing.assert_close(torch.autograd.grad(output.sum(), query), expected)
+
+
+def test_backward_checks_the_indices_if_it_sorts_again(monkeypatch):
+    monkeypatch.setattr(launch, "MAX_KEPT_EDGES", 0)
     monkeypatch.setenv("TORCHGAT_BACKEND", "fused")
     arguments = operands(**GATV2)
     arguments["query"].requires_grad_()

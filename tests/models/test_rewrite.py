@@ -15,6 +15,7 @@ from torchgat.explain.incoming import attention_into
 from torchgat.models.describe import describe
 from torchgat.models.interface import interface_of
 from torchgat.models.ops import narrow
+from torchgat.models.ops.edge_sum import edge_sum
 from torchgat.models.rewrite import operands
 from torchgat.nn.edge_attention import EdgeAttention
 from torchgat.tfio.source import open_source
@@ -191,16 +192,30 @@ def test_a_clipped_score_with_an_epsilon(epsilon, scale):
     torch.testing.assert_close(*(torch.autograd.grad(each.sin().sum(), tensors) for each in (found, expected)))
 
 
-def test_a_narrow_product_in_blocks_has_torchs_values_and_gradients(monkeypatch):
-    monkeypatch.setattr(narrow, "_MIN_ROWS", 1)
-    monkeypatch.setattr(narrow, "_BLOCK_PRODUCTS", 60)
-    monkeypatch.setattr(narrow, "_MAX_THREADS", torch.get_num_threads())
+def test_a_narrow_product_has_torchs_values_and_gradients():
     torch.manual_seed(0)
-    tensors = [torch.randn(23, 3, requires_grad=True), torch.randn(3, 4, requires_grad=True)]
-    found, expected = narrow.narrow_product(*tensors), torch.mm(*tensors)
-    assert "Narrow" in found.grad_fn.name()
+    rows, matrix, bias = tensors = [torch.randn(shape, requires_grad=True) for shape in [(700, 3), (3, 4), (4,)]]
+    found, expected = narrow.narrow_product(*tensors), rows @ matrix + bias
     torch.testing.assert_close(found, expected)
-    torch.testing.assert_close(*(torch.autograd.grad(each.sin().sum(), tensors) for each in (found, expected)))
+    torch.testing.assert_close(*(torch.autograd.grad(each.sin().mean(), tensors) for each in (found, expected)))
+
+
+@pytest.mark.parametrize(("edges", "width"), [(0, 3), (40, 8), (700, 13)])
+def test_a_sum_on_the_edges_has_torchs_values_and_gradients(edges, width):
+    def derivatives(total):
+        first = torch.autograd.grad(total.sin().sum(), tensors, retain_graph=True)
+        again = torch.autograd.grad(total.sin().sum(), tensors, create_graph=True)
+        return total, first, torch.autograd.grad(sum(each.sum() for each in again), tensors)
+
+    torch.manual_seed(0)
+    tensors = [torch.randn(shape, requires_grad=True) for shape in [(edges, 2), (2, width), (50, width), (60, width)]]
+    features, matrix, *tables = tensors
+    indices = list(torch.randint(50, (edges, 2)).T)
+    expected = features @ matrix + tables[0][indices[0]] + tables[1][indices[1]]
+    found = edge_sum(features, matrix, tables, indices)
+    torch.testing.assert_close(derivatives(found), derivatives(expected), rtol=1e-4, atol=1e-4)
+    with pytest.raises(InputError, match="out of range"):
+        edge_sum(torch.ones(1, 2), matrix, tables[:1], [torch.tensor([50])])
 
 
 def test_a_graph_without_edges_gives_zeros():

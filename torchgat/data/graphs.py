@@ -175,7 +175,8 @@ def as_arguments(data: GraphData) -> dict[str, Tensor]:
     (nodes,), (edges,) = data.node_pieces, data.ends
     arguments = {argument: data.tensors[key] for argument, key in keys.items()}
     arguments["edge_index"] = edge_index(data, edges)
-    arguments["batch"] = torch.repeat_interleave(data.tensors[f"{nodes}/#size"])
+    sizes = data.tensors[f"{nodes}/#size"].numpy()  # torch would wake its threads for this.
+    arguments["batch"] = torch.from_numpy(np.arange(len(sizes), dtype=np.int64).repeat(sizes))
     return arguments
 
 

@@ -69,7 +69,12 @@ class _EagerAttention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         operands, ctx.options = Operands(*arguments[:-1]), arguments[-1]
-        pooled, softmax = _launcher(*operands).forward(operands, ctx.options)
+        launcher, ctx.schedule = _launcher(*operands), None
+        if launcher is operators:
+            pooled, softmax = operators.forward(operands, ctx.options)
+        else:
+            ctx.schedule = launcher.kept_schedule(operands, ctx.options)
+            pooled, softmax = launcher.forward(operands, ctx.options, ctx.schedule)
         ctx.result = ChangeWatch(pooled)
         ctx.save_for_backward(pooled.data, softmax, *operands)  # Through `data`, autograd sees no change to refuse.
         return pooled
@@ -86,6 +91,7 @@ class _EagerAttention(torch.autograd.Function):
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
     operands, ctx.options = operators.split(inputs)
+    ctx.schedule = None
     ctx.mark_non_differentiable(output[1])
     ctx.save_for_backward(*output, ctx.options.seed, *operands)
 
@@ -104,9 +110,15 @@ def _gradients(
         return differentiable_gradients(lambda *views: on_reference(Operands(*views), ctx.options), operands, d_pooled)
     launcher = _launcher(d_pooled, pooled, *operands)
     of_edge_features = ctx.needs_input_grad[_EDGE_FEATURES]
-    gradients = launcher.backward(d_pooled, pooled, softmax, operands, ctx.options, of_edge_features)
+    kept = () if launcher is operators else (ctx.schedule,)
+    gradients = launcher.backward(d_pooled, pooled, softmax, operands, ctx.options, of_edge_features, *kept)
     d_query, d_key, d_value, *others = gradients
     return d_query, d_key, d_value, None, None, *others
+
+
+def needs_reference(d_result: Tensor) -> bool:
+    """Whether backward is to build a graph, for a second derivative, or gets a batch of gradients."""
+    return torch.is_grad_enabled() or not is_in_memory(d_result)
 
 
 def differentiable_gradients(

@@ -5,6 +5,7 @@ they fill and add up whole copies of the input's gradient.
 """
 
 import functools
+import itertools
 from types import ModuleType
 from typing import Any
 
@@ -12,7 +13,14 @@ import torch
 from torch import Tensor
 
 from torchgat.functional.backend import requested_backend
-from torchgat.functional.fused import cpu_launcher, differentiable_gradients, projects_in_kernel, records_gradients
+from torchgat.functional.dense import dense_kernel, suits_dense_kernel
+from torchgat.functional.fused import (
+    cpu_launcher,
+    differentiable_gradients,
+    needs_reference,
+    projects_in_kernel,
+    records_gradients,
+)
 from torchgat.functional.indices import is_eager
 from torchgat.functional.overrides import overrides
 from torchgat.functional.projection import plain_linear
@@ -25,8 +33,7 @@ from torchgat.kernels.torch_internals import ChangeWatch, is_in_memory, is_inter
 
 # A product with fewer columns is several times faster transposed.
 MIN_PRODUCT_COLUMNS = 16
-# More are sorted again in backward, so that no layer holds memory per edge in between.
-MAX_KEPT_EDGES = 2**18
+_PROJECTED = slice(FIRST_FLOAT, LayerTensors._fields.index("value_bias") + 1)
 
 
 def layers_may_fuse() -> bool:
@@ -111,7 +118,7 @@ class _SmallLayer(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, d_pooled: Tensor) -> tuple[Tensor | None, ...]:
         tensors = LayerTensors(*ctx.saved_tensors)
-        if _needs_reference(d_pooled):
+        if needs_reference(d_pooled):
             return *_reference_gradients(tensors, ctx.settings, d_pooled), None
         return *_small_layer().backward(d_pooled, tensors, ctx.settings, ctx.needs_input_grad), None
 
@@ -125,9 +132,7 @@ class _LargeLayer(torch.autograd.Function):
         operands = _projected(tensors, ctx.settings, plain_linear)
         check_operands(operands)
         launcher, options = cpu_launcher(), ctx.settings.options
-        ctx.schedule = None
-        if tensors.senders.shape[0] <= MAX_KEPT_EDGES:
-            ctx.schedule = launcher.receiver_schedule(operands, options)
+        ctx.schedule = launcher.kept_schedule(operands, options)
         pooled, softmax = launcher.forward(operands, options, ctx.schedule)
         ctx.result = ChangeWatch(pooled)
         ctx.save_for_backward(pooled.data, softmax, operands.query, operands.key, operands.value, *tensors)
@@ -137,7 +142,7 @@ class _LargeLayer(torch.autograd.Function):
     def backward(ctx: Any, d_pooled: Tensor) -> tuple[Tensor | None, ...]:
         pooled, softmax, query, key, value, *saved = ctx.saved_tensors
         tensors, settings = LayerTensors(*saved), ctx.settings
-        if _needs_reference(d_pooled):
+        if needs_reference(d_pooled):
             return *_reference_gradients(tensors, settings, d_pooled), None
         operands, launcher = _operands(tensors, settings, query, key, value), cpu_launcher()
         if ctx.result.saw_change():
@@ -147,11 +152,6 @@ class _LargeLayer(torch.autograd.Function):
             d_pooled, pooled, softmax, operands, settings.options, wanted.edge_features, ctx.schedule
         )
         return None, None, *_through_projections(tensors, settings, wanted, *gradients[:3]), *gradients[3:], None
-
-
-def _needs_reference(d_pooled: Tensor) -> bool:
-    """Whether backward is to build a graph, for a second derivative, or gets a batch of gradients."""
-    return torch.is_grad_enabled() or not is_in_memory(d_pooled)
 
 
 def _reference_gradients(tensors: LayerTensors, settings: LayerSettings, d_pooled: Tensor) -> list[Tensor | None]:
@@ -174,6 +174,14 @@ def _through_projections(
     if d_value is not None:
         d_value = d_value.flatten(1)
 
+    if _suits_one_pass(tensors, settings, wanted):
+        d_results, weights = [d_query, d_key], [tensors.query_weight, tensors.key_weight]
+        if d_value is not None and tensors.value_weight is not None:
+            d_results, weights = [*d_results, d_value], [*weights, tensors.value_weight]
+        d_x, d_layers = dense_kernel().backward(d_results, tensors.x, weights if wanted.x else None)
+        found = [d_x, None, *itertools.chain(*d_layers), None, None]
+        return [gradient if is_wanted else None for gradient, is_wanted in zip(found, wanted[_PROJECTED], strict=False)]
+
     d_x = d_receiver_x = None
     if wanted.x:
         d_x = _product(d_key, tensors.key_weight)
@@ -193,6 +201,12 @@ def _through_projections(
         gradients.append(_weight_gradient(d_rows, inputs) if d_rows is not None and of_weight else None)
         gradients.append(d_rows.sum(0) if d_rows is not None and of_bias else None)
     return gradients
+
+
+def _suits_one_pass(tensors: LayerTensors, settings: LayerSettings, wanted: Any) -> bool:
+    """Whether all projections read the same rows, so that one call of the dense kernel makes their gradients."""
+    has_same_rows = tensors.receiver_x is None and settings.num_receivers == tensors.x.shape[0]
+    return has_same_rows and wanted.key_weight and suits_dense_kernel(tensors.x, tensors.key_weight, None)
 
 
 def _weight_gradient(d_rows: Tensor, inputs: Tensor) -> Tensor:

@@ -30,7 +30,7 @@ _library.define(
 
 def drop_features(x: Tensor, rate: float) -> Tensor:
     """`torch.nn.functional.dropout` in training, with a faster mask where there is one."""
-    if not torch.jit.is_scripting() and _is_hashed(x, 1):
+    if not torch.jit.is_scripting() and is_hashed(x, 1):
         seed = draw_seed(x.device)
         if requested_backend() == "reference":
             return drop_weights(x.reshape(-1, 1), rate, seed).view(x.shape)
@@ -61,7 +61,7 @@ class _Drop(torch.autograd.Function):
 @torch.jit.unused
 def is_sparse_input(x: Tensor, masks: int) -> bool:
     """Whether `project_sparse` suits `x`. It gives no gradient for `x`, whose zeros would have one too."""
-    if not _is_hashed(x, masks) or x.dim() != 2 or (x.requires_grad and torch.is_grad_enabled()):
+    if not is_hashed(x, masks) or x.dim() != 2 or (x.requires_grad and torch.is_grad_enabled()):
         return False
     if requested_backend() == "reference" or torch.is_autocast_enabled("cpu"):
         return False
@@ -85,7 +85,8 @@ def project_sparse(x: Tensor, weights: list[Tensor], rate: float, masks: int) ->
 
 
 @torch.jit.unused
-def _is_hashed(x: Tensor, masks: int) -> bool:
+def is_hashed(x: Tensor, masks: int) -> bool:
+    """Whether the mask of `x` is a hash, and not torch's."""
     return is_plain_cpu_float(x) and MIN_HASHED_ELEMENTS <= x.numel() * masks <= MAX_HASHED_ELEMENTS
 
 

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchgat.functional.backend import is_plain_cpu_float
+from torchgat.functional.backend import is_plain_cpu_float, requested_backend
+from torchgat.functional.dense import MIN_ROWS, fused_linear, suits_dense_kernel
 from torchgat.functional.indices import is_eager
 from torchgat.kernels import allocation
 
@@ -14,17 +15,21 @@ MAX_BLOCK_PRODUCT_HEADS = 16
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`torch.nn.functional.linear`, with a large result in huge pages."""
-    if not torch.jit.is_scripting() and _has_large_result(x, weight, bias):
-        return _linear_in_huge_pages(x, weight, bias)
+    """`torch.nn.functional.linear`, which for many rows is faster, with a large result in huge pages."""
+    if not torch.jit.is_scripting() and _has_many_plain_rows(x, weight, bias):
+        return plain_linear(x, weight, bias)
     return torch.nn.functional.linear(x, weight, bias)
 
 
+@torch.jit.unused
 def plain_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """`linear` for a matrix of plain floats on the CPU, which it does not check."""
-    if x.shape[0] * weight.shape[0] * x.itemsize >= allocation.MIN_ADVISED_BYTES:
-        return _linear_in_huge_pages(x, weight, bias)
-    return torch.nn.functional.linear(x, weight, bias)
+    if suits_dense_kernel(x, weight, bias):
+        return fused_linear(x, weight, bias)
+    if x.shape[0] * weight.shape[0] * x.itemsize < allocation.MIN_ADVISED_BYTES:
+        return torch.nn.functional.linear(x, weight, bias)
+    result = allocation.empty(x.size(0), weight.size(0))
+    return result.addmm_(x, weight.t(), beta=0) if bias is None else result.copy_(bias).addmm_(x, weight.t())
 
 
 def scaled_linear(x: Tensor, weight: Tensor, bias: Tensor | None, scale: float) -> Tensor:
@@ -60,22 +65,17 @@ def head_dots(
 
 
 @torch.jit.unused
-def _has_large_result(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+def _has_many_plain_rows(x: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
     return (
         is_eager()
-        and x.shape[0] * weight.shape[0] * x.itemsize >= allocation.MIN_ADVISED_BYTES
         and x.dim() == 2
+        and x.shape[0] >= MIN_ROWS
         and is_plain_cpu_float(x)
         and is_plain_cpu_float(weight)
         and (bias is None or is_plain_cpu_float(bias))
         and not torch.is_autocast_enabled("cpu")
+        and requested_backend() != "reference"
     )
-
-
-@torch.jit.unused
-def _linear_in_huge_pages(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    result = allocation.empty(x.size(0), weight.size(0))
-    return result.addmm_(x, weight.t(), beta=0) if bias is None else result.copy_(bias).addmm_(x, weight.t())
 
 
 @torch.jit.unused

@@ -30,6 +30,11 @@ def has_hooks(module: nn.Module) -> bool:
     )
 
 
+def has_global_hooks() -> bool:
+    """Whether hooks are set on all modules at once."""
+    return bool(nn.modules.module._has_any_global_hook())
+
+
 def own_parts(module: nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
     """A module's parameters and its submodules by name. Reading each as an attribute takes ten times as long."""
     return module._parameters, module._modules

@@ -82,7 +82,7 @@ class _Call:
 
     def __init__(self, steps: RowSteps, inputs: Mapping[str, Tensor]) -> None:
         self.steps = steps
-        self.arguments: Mapping[str, Any] = {"graph": dict(inputs)} if steps.description.takes_dict else inputs
+        self.inputs = inputs
         self.needed: dict[fx.Node, int] = {}
         self.hops: dict[fx.Node, list[_Hop]] = {}
         self.values: dict[fx.Node, Any] = {}
@@ -113,23 +113,16 @@ class _Call:
         elif self.needed[step] == _ALL:
             self._whole(step)
         else:
-            self.values[step] = self._apply(step, lambda value: first_rows(self.values[value], self.needed[step]))
+            count = self.needed[step]
+            self.values[step] = self.steps.apply(step, self.inputs, lambda value: first_rows(self.values[value], count))
 
     def _need(self, step: fx.Node, count: int) -> None:
         self.needed[step] = max(self.needed.get(step, 0), count)
 
     def _whole(self, step: fx.Node) -> Any:
         if step not in self.values:
-            self.values[step] = self._apply(step, self._whole)
+            self.values[step] = self.steps.apply(step, self.inputs, self._whole)
         return self.values[step]
-
-    def _apply(self, step: fx.Node, value_of: Any) -> Any:
-        if step.op == "placeholder":
-            return self.arguments.get(str(step.target))
-        if step.op == "get_attr":
-            return getattr(self.steps.model, str(step.target))
-        function: Any = step.target if step.op == "call_function" else self.steps.module(step)
-        return function(*fx.node.map_arg(step.args, value_of), **fx.node.map_arg(step.kwargs, value_of))
 
     def _convolve(self, step: fx.Node) -> Tensor:
         given = {name: self.values[value] for name, value in conv_arguments(step).items()}

@@ -11,6 +11,7 @@ from torchgat.functional import components, edges, gather, gather_nd, pooling, s
 from torchgat.functional.pooling import pool
 from torchgat.models.ops import (
     attention,
+    edge_sum,
     graph_inputs,
     indexing,
     lists,
@@ -200,6 +201,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "clamp": attention.clamp,
     "from_end": attention.from_end,
     "narrow_product": narrow.narrow_product,
+    "edge_sum": edge_sum.edge_sum,
     "pad_axis": attention.pad_axis,
     "with_row_count": attention.with_row_count,
     "channel_basis": attention.channel_basis,

@@ -1,9 +1,10 @@
 """Which of a model's steps keep its rows apart, and which pass them along edges."""
 
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
-from torch import fx
+from torch import Tensor, fx
 
 from torchgat import nn
 from torchgat.models.build import Model
@@ -65,6 +66,15 @@ class RowSteps:
 
     def module(self, step: fx.Node) -> torch.nn.Module | None:
         return self._modules.get(step)
+
+    def apply(self, step: fx.Node, inputs: Mapping[str, Tensor], value_of: Callable[[fx.Node], Any]) -> Any:
+        """The result of one step, in a call of the model with `inputs`."""
+        if step.op == "placeholder":
+            return dict(inputs) if self.description.takes_dict else inputs.get(str(step.target))
+        if step.op == "get_attr":
+            return getattr(self.model, str(step.target))
+        function: Any = step.target if step.op == "call_function" else self.module(step)
+        return function(*fx.node.map_arg(step.args, value_of), **fx.node.map_arg(step.kwargs, value_of))
 
     def is_convolution(self, step: fx.Node) -> bool:
         return type(self.module(step)) in _CONVOLUTIONS

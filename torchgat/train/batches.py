@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from torchgat.data.sampling import NeighborSampler
 
 _GRAPHS_PER_STEP, _SEEDS_PER_STEP = 32, 512
+_BURST_STEPS, _BURST_BYTES = 16, 2**21
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,9 @@ class SomeGraphs:
 
     def cut(self, units: Tensor, seed: int) -> Part:
         chosen = self.graph_of_unit.numpy()[units.numpy()]
-        return self.part_of(chosen, select_graphs(self.graphs, chosen))
+        graphs = select_graphs(self.graphs, chosen)
+        vars(graphs).update(schema=self.graphs.schema, node_pieces=self.graphs.node_pieces)  # Cached, and the same.
+        return self.part_of(chosen, graphs)
 
     def part_of(self, chosen: np.ndarray, graphs: GraphData) -> Part:
         """`graphs` are those with the numbers `chosen`."""
@@ -153,6 +156,10 @@ class Batches:
         return -(-len(self.cutter.rows_per_unit) // self.batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
+        batches = self._one_by_one()
+        return _in_bursts(batches) if type(self.cutter) is SomeGraphs else batches
+
+    def _one_by_one(self) -> Iterator[Batch]:
         order = self._order().numpy()
         for start in range(self._first_step * self.batch_size, len(order), self.batch_size):
             step = order[start : start + self.batch_size]
@@ -175,6 +182,18 @@ class Batches:
             part = dataclasses.replace(part, rows=part.rows[:0], positions=part.positions[:0], ids=_no_rows(part.ids))
         labels = None if self.labels is None else self.labels[part.positions]
         return Batch(part, labels, self.share.world_size / int(self.cutter.rows_per_unit.numpy()[step].sum()))
+
+
+def _in_bursts(batches: Iterator[Batch]) -> Iterator[Batch]:
+    """Cut small batches several at a time. Between two steps the code has left the CPU's caches, and runs slowly."""
+    burst, size = [], 0
+    for batch in batches:
+        burst.append(batch)
+        size += sum(tensor.nbytes for tensor in batch.part.graphs.tensors.values())
+        if size >= _BURST_BYTES or len(burst) == _BURST_STEPS:
+            yield from burst
+            burst, size = [], 0
+    yield from burst
 
 
 def _no_rows(ids: dict[str, np.ndarray] | None) -> dict[str, np.ndarray] | None:

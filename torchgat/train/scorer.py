@@ -10,6 +10,7 @@ from torch import Tensor
 from torchgat.data.graphs import GraphData, as_arguments, ragged_inputs, select_graphs
 from torchgat.data.pairs import Pairs
 from torchgat.errors import InputError, TorchGATError
+from torchgat.models.blocks import FusedBlocks
 from torchgat.models.describe import declared_inputs
 from torchgat.models.first_rows import FirstRows
 from torchgat.models.heads import label_spread
@@ -80,6 +81,7 @@ class Scorer:
             self.objective.threshold = recipe_of(model).target.threshold
         self._final_interface: Interface | None = None
         self._first_rows = FirstRows(model)
+        self._blocks: FusedBlocks | None = None
         self._feeds: dict[int, _Feed] = {}
 
     def choose_threshold(self, choice: Threshold, is_fitting: bool = False) -> None:
@@ -118,12 +120,17 @@ class Scorer:
             num_rows = part.first_rows
             outputs = self._first_rows(self._prepared(model_inputs(self.model, part.graphs)), num_rows)
         elif part.scope is None:
-            outputs = self.interface.call(self.model, self._prepared(model_inputs(self.model, part.graphs)))
+            outputs = self._whole(self._prepared(model_inputs(self.model, part.graphs)))
         else:
             feed = self._feed(part, part.scope)
-            outputs = self.interface.call(self.model, feed.inputs)
+            outputs = self._whole(feed.inputs)
             num_rows, rows = feed.num_rows, feed.rows[torch.searchsorted(feed.scope, rows)]
         return outputs, num_rows, rows
+
+    def _whole(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+        # Found at the first step, since a trainer may replace modules after the setup.
+        self._blocks = self._blocks or FusedBlocks(self.model)
+        return self._blocks(inputs) if self._blocks.suits(inputs) else self.interface.call(self.model, inputs)
 
     def unused_weights(self) -> list[torch.nn.Parameter]:
         """The trainable weights that do not affect the loss."""

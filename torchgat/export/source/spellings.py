@@ -48,8 +48,10 @@ def _idiom(step: Step, args: list[ast.expr], namespace: Namespace) -> ast.expr |
             return ast.BinOp(args[0], _OPERATORS[name], args[1])
         case "bias_add", [_, _, False]:
             return ast.BinOp(args[0], ast.Add(), args[1])
-        case ("matrix_product", [_, _, False, False]) | ("narrow_product", _):
+        case ("matrix_product", [_, _, False, False]) | ("narrow_product", [_, _]):
             return ast.BinOp(args[0], ast.MatMult(), args[1])
+        case "narrow_product", [_, _, _]:
+            return ast.BinOp(ast.BinOp(args[0], ast.MatMult(), args[1]), ast.Add(), args[2])
         case "gather", [_, _, 0 | None, 0]:
             return call(namespace.name_of(functional.gather), *args[:2])
         case "size_arithmetic", [str(operator), _, _] if operator in _ON_SIZES:

@@ -7,7 +7,7 @@ copied as text, so they use only public names and keep to 88 columns.
 import torch
 from torch import Tensor
 
-from torchgat.functional import segment_max, segment_mean, segment_min, segment_prod, segment_sum
+from torchgat.functional import gather, segment_max, segment_mean, segment_min, segment_prod, segment_sum
 
 
 @torch.jit.unused
@@ -100,5 +100,13 @@ def pool_once(values: Tensor, ids: Tensor, count: int, kind: str) -> Tensor:
     return pooled
 
 
-def narrow_product(rows: Tensor, matrix: Tensor) -> Tensor:
-    return rows @ matrix
+def narrow_product(rows: Tensor, matrix: Tensor, bias: Tensor | None = None) -> Tensor:
+    product = rows @ matrix
+    return product if bias is None else product + bias
+
+
+def edge_sum(features: Tensor, matrix: Tensor, tables: list[Tensor], indices: list[Tensor]) -> Tensor:
+    total = features @ matrix
+    for place, table in enumerate(tables):
+        total = total + gather(table, indices[place])
+    return total

@@ -1,9 +1,10 @@
 """The backward kernel, which recomputes each edge's weight from the saved peak and normaliser.
 
-Every gradient row has one writer, so no thread needs a buffer of its own. There are two ways to that end.
+Every gradient row has one writer. There are three ways to that end.
 Threads that share out the graph make two sweeps: over edges sorted by receiver for the gradients of the query,
 the score weights and the edge terms, then sorted by sender for those of the key and the value.
 Threads that share out the groups of heads make only the first, and add to the senders' rows as they go.
+Where those rows are few, threads that share out the graph do the same, each in a copy of its own.
 """
 
 import functools
@@ -23,11 +24,11 @@ ROWS_AHEAD = 2
 
 @functools.cache
 def backward_kernel(variant: Variant, sweep: int) -> Any:
-    """`d_score_weights` has a row per task. BOTH needs zeros in the senders' gradients.
+    """`d_score_weights` has a row per task.
 
     RECEIVERS writes `mean_d_weight` for SENDERS and, after a ReLU, `d_unclamped`, which SENDERS takes as `d_pooled`.
     """
-    _, H, C, V, ADDITIVE, HAS_VALUE, HAS_EDGE_KEY, HAS_EDGE_VALUE, HAS_DROPOUT = variant
+    _, H, C, V, ADDITIVE, HAS_VALUE, HAS_EDGE_KEY, HAS_EDGE_VALUE, HAS_DROPOUT, F = variant
     KEY_LANES, VALUE_LANES = H * C, H * V
     BY_SENDER, ONE_SWEEP, WRITES_MEAN = sweep == SENDERS, sweep == BOTH, sweep == RECEIVERS
     WRITES_SENDERS, WRITES_RECEIVERS = sweep != RECEIVERS, sweep != SENDERS
@@ -39,10 +40,19 @@ def backward_kernel(variant: Variant, sweep: int) -> Any:
         prefetch(d_row, 0, 1)  # Makes LLVM align the stack, so no spill straddles a cache line.
         while True:
             claimed = claim_next(f.next_task)
-            if claimed >= (groups if ONE_SWEEP else f.task_count):
+            if claimed >= (groups * f.copies if ONE_SWEEP else f.task_count):
                 break
-            for step in range(f.task_count if ONE_SWEEP else groups):
-                task, group = (step, claimed) if ONE_SWEEP else (claimed, step)
+            first_step, end_step = 0, groups
+            if ONE_SWEEP:
+                copy, own_group = divmod(claimed, groups)
+                first_step, end_step = copy * f.task_count // f.copies, (copy + 1) * f.task_count // f.copies
+                copy_start = copy * f.sender_count * groups
+                for cleared in range(own_group, f.sender_count * groups, groups):
+                    store(f.d_key, copy_start + cleared, full(0, KEY_LANES))
+                    if HAS_VALUE:
+                        store(f.d_value, copy_start + cleared, full(0, VALUE_LANES))
+            for step in range(first_step, end_step):
+                task, group = (step, own_group) if ONE_SWEEP else (claimed, step)
                 cell = task * COLUMNS
                 first_edge, end_edge = int64_at(f.tasks, cell + FIRST_EDGE), int64_at(f.tasks, cell + END_EDGE)
                 shift = int64_at(f.tasks, cell + SHIFT)
@@ -102,8 +112,8 @@ def backward_kernel(variant: Variant, sweep: int) -> Any:
                         # The score must be the very expression of the forward kernel.
                         query, key = load(f.query, receiver, KEY_LANES), load(f.key, sender, KEY_LANES)
                         if HAS_EDGE_KEY:
-                            prefetch_edge_term(f, f.edge_key, next_position, key_span, key)
-                            key = plus_edge_term(f, key, f.edge_key, position, key_span)
+                            prefetch_edge_term(f, F, f.edge_key, next_position, key_span, key)
+                            key = plus_edge_term(f, F, key, f.edge_key, position, key_span)
                         if ADDITIVE:
                             joint = query + key
                             score_per_query = score_per_key = where_positive(joint, above_zero, below_zero)
@@ -116,8 +126,8 @@ def backward_kernel(variant: Variant, sweep: int) -> Any:
 
                         value = load(f.value, sender, VALUE_LANES) if HAS_VALUE else key
                         if HAS_EDGE_VALUE:
-                            prefetch_edge_term(f, f.edge_value, next_position, value_span, value)
-                            value = plus_edge_term(f, value, f.edge_value, position, value_span)
+                            prefetch_edge_term(f, F, f.edge_value, next_position, value_span, value)
+                            value = plus_edge_term(f, F, value, f.edge_value, position, value_span)
                         d_pooled = load(f.d_pooled, receiver, VALUE_LANES) if BY_SENDER else load(d_row, 0, VALUE_LANES)
                         d_weight, kept_weight = head_dot(d_pooled, value, H), weight
                         if HAS_DROPOUT:
@@ -127,17 +137,18 @@ def backward_kernel(variant: Variant, sweep: int) -> Any:
                         share = spread(kept_weight, V)
 
                         if ONE_SWEEP:
-                            prefetch(f.d_key, upcoming, KEY_LANES)
-                            d_key = load(f.d_key, sender, KEY_LANES)
+                            prefetch(f.d_key, copy_start + upcoming, KEY_LANES)
+                            own_row = copy_start + sender
+                            d_key = load(f.d_key, own_row, KEY_LANES)
                         if WRITES_SENDERS:
                             d_key = fma(d_score, score_per_key, d_key)
                             if not HAS_VALUE:
                                 d_key = fma(share, d_pooled, d_key)
                         if ONE_SWEEP:
-                            store(f.d_key, sender, d_key)
+                            store(f.d_key, own_row, d_key)
                             if HAS_VALUE:  # Only now, as `d_value` may be `d_key`.
-                                prefetch(f.d_value, upcoming, VALUE_LANES)
-                                store(f.d_value, sender, fma(share, d_pooled, load(f.d_value, sender, VALUE_LANES)))
+                                prefetch(f.d_value, copy_start + upcoming, VALUE_LANES)
+                                store(f.d_value, own_row, fma(share, d_pooled, load(f.d_value, own_row, VALUE_LANES)))
                         if BY_SENDER and HAS_VALUE:
                             d_value = fma(share, d_pooled, d_value)
                         if WRITES_RECEIVERS:
@@ -149,10 +160,13 @@ def backward_kernel(variant: Variant, sweep: int) -> Any:
                                 d_term = d_score * score_per_key
                                 if not HAS_VALUE:
                                     d_term = fma(share, d_pooled, d_term)
-                                pass_on_gradient(f, d_term, f.edge_key, f.d_edge_key, position, key_span, task, group)
-                            if HAS_EDGE_VALUE:
                                 pass_on_gradient(
-                                    f, share * d_pooled, f.edge_value, f.d_edge_value, position, value_span, task, group
+                                    f, F, d_term, f.edge_key, f.d_edge_key, position, key_span, task, group
+                                )
+                            if HAS_EDGE_VALUE:
+                                d_part = share * d_pooled
+                                pass_on_gradient(
+                                    f, F, d_part, f.edge_value, f.d_edge_value, position, value_span, task, group
                                 )
 
                     target = (row + shift) * groups + group

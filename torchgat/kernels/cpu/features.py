@@ -19,6 +19,7 @@ from torchgat.kernels.cpu.dropout import SCRAMBLE_ROUNDS, dropout_fields, kept_r
 from torchgat.kernels.cpu.frame import compile_kernel
 from torchgat.kernels.cpu.memory import claim_next, load_span, store_span
 from torchgat.kernels.cpu.threads import run_on_threads
+from torchgat.kernels.cpu.vector import inlined
 
 _MASK = "int64, int64, int64, float32"
 _LANES, _TASK_SIZE = 32, 2**16
@@ -74,16 +75,21 @@ def _kept_scale(position: int, position_seed: int, head_bits: Any, drop_below: i
 
 
 def _drop(f: Any) -> None:
-    x, dropped, count = f.x, f.dropped, f.count
-    position_seed, head_seed, drop_below, scale = f.position_seed, f.head_seed, f.drop_below, f.scale
     while True:
         begin = claim_next(f.next_task) * _TASK_SIZE
-        if begin >= count:
+        if begin >= f.count:
             break
-        for first in range(begin, min(begin + _TASK_SIZE, count), _LANES):
-            kept = kept_run(first, position_seed, head_seed, drop_below, scale, _LANES)
-            span = count, first, count - first
-            store_span(dropped, 0, span, load_span(x, 0, span, kept) * kept)
+        drop_run(f, f.x, f.dropped, begin, min(begin + _TASK_SIZE, f.count))
+
+
+@inlined
+def drop_run(f: Any, x: int, dropped: int, begin: int, end: int) -> None:
+    """For the flat positions from `begin` up to `end`, under the mask that the frame's `dropout_fields` give."""
+    position_seed, head_seed, drop_below, scale = f.position_seed, f.head_seed, f.drop_below, f.scale
+    for first in range(begin, end, _LANES):
+        kept = kept_run(first, position_seed, head_seed, drop_below, scale, _LANES)
+        span = end, first, end - first
+        store_span(dropped, 0, span, load_span(x, 0, span, kept) * kept)
 
 
 def _product(

@@ -16,7 +16,7 @@ from torchgat.kernels.sorting import LOOKAHEAD
 @functools.cache
 def forward_kernel(variant: Variant) -> Any:
     """Writes `pooled` and `softmax`. Upper-case names are constants to numba, which drops dead branches."""
-    _, H, C, V, ADDITIVE, HAS_VALUE, HAS_EDGE_KEY, HAS_EDGE_VALUE, HAS_DROPOUT = variant
+    _, H, C, V, ADDITIVE, HAS_VALUE, HAS_EDGE_KEY, HAS_EDGE_VALUE, HAS_DROPOUT, F = variant
     KEY_LANES, VALUE_LANES, SCORE_ROOM = H * C, H * V, H * TASK_SIZE
 
     def forward(f: Any) -> None:
@@ -48,8 +48,8 @@ def forward_kernel(variant: Variant) -> Any:
                         query = load(f.query, row * groups + group, KEY_LANES)
                         key = load(f.key, int32_at(neighbors, edge) * groups + group, KEY_LANES)
                         if HAS_EDGE_KEY:
-                            prefetch_edge_term(f, f.edge_key, int32_at(positions, edge + LOOKAHEAD), key_span, key)
-                            key = plus_edge_term(f, key, f.edge_key, int32_at(positions, edge), key_span)
+                            prefetch_edge_term(f, F, f.edge_key, int32_at(positions, edge + LOOKAHEAD), key_span, key)
+                            key = plus_edge_term(f, F, key, f.edge_key, int32_at(positions, edge), key_span)
                         if ADDITIVE:
                             joint = query + key
                             score = head_dot(joint, where_positive(joint, above_zero, below_zero), H)
@@ -72,12 +72,12 @@ def forward_kernel(variant: Variant) -> Any:
                             value = load(f.value, sender, VALUE_LANES)
                             if HAS_EDGE_VALUE:
                                 upcoming = int32_at(positions, edge + LOOKAHEAD)
-                                prefetch_edge_term(f, f.edge_value, upcoming, value_span, value)
-                                value = plus_edge_term(f, value, f.edge_value, int32_at(positions, edge), value_span)
+                                prefetch_edge_term(f, F, f.edge_value, upcoming, value_span, value)
+                                value = plus_edge_term(f, F, value, f.edge_value, int32_at(positions, edge), value_span)
                         else:
                             value = load(f.key, sender, KEY_LANES)
                             if HAS_EDGE_KEY:
-                                value = plus_edge_term(f, value, f.edge_key, int32_at(positions, edge), key_span)
+                                value = plus_edge_term(f, F, value, f.edge_key, int32_at(positions, edge), key_span)
                         pooled = fma(spread(weight, V), value, pooled)
 
                     if begin < end and shift == 0:  # A hub is normalised when its pieces are merged.

@@ -18,7 +18,7 @@ RECEIVERS, SENDERS, BOTH = range(3)
 
 _SCHEDULE = ("starts", "neighbors", "positions", "tasks", "task_count", "next_task", "sweep")
 _RESULTS = ("pooled", "softmax", "d_pooled", "d_unclamped", "mean_d_weight")
-_SIZES = ("groups", "key_channels", "value_channels", "edge_width")
+_SIZES = ("groups", "key_channels", "value_channels", "edge_width", "sender_count", "copies")
 _DROPOUT = ("edge_seed", "head_seed", "drop_below")
 _INTEGERS = (*FEATURES, *(f"d_{name}" for name in FEATURES), *_SCHEDULE, *_RESULTS, *_SIZES, *_DROPOUT)
 # Results are clamped from below at `lowest_output`: 0 for a ReLU, and otherwise NaN, which no comparison passes.

@@ -69,7 +69,7 @@ def _clear(f: Any, address: int, row: int, head: int, channels: int) -> None:
 def _on_edge(f: Any, node_terms: int, edge_terms: int, sender: int, position: int, span: Any) -> Any:
     row = _read(node_terms, sender, span)
     if edge_terms:
-        return plus_edge_term(f, row, edge_terms, position, span)
+        return plus_edge_term(f, f.edge_width, row, edge_terms, position, span)
     return row
 
 
@@ -179,7 +179,7 @@ def _backward_edge(f: Any, task: int, head: int, receiver: int, sender: int, pos
         if writes_receivers:
             add_to_span(f.d_query, receiver + shift, span, d_score, score_per_query)
             if f.edge_key:
-                pass_on_gradient(f, d_key, f.edge_key, f.d_edge_key, position, span, task, head)
+                pass_on_gradient(f, f.edge_width, d_key, f.edge_key, f.d_edge_key, position, span, task, head)
 
     for first in range(0, f.value_channels if f.value else 0, LANES):
         span = _span(f, head, f.value_channels, first)
@@ -187,7 +187,7 @@ def _backward_edge(f: Any, task: int, head: int, receiver: int, sender: int, pos
         if writes_senders:
             add_to_span(f.d_value, sender_row, span, full(1, LANES), d_value)
         if writes_receivers and f.edge_value:
-            pass_on_gradient(f, d_value, f.edge_value, f.d_edge_value, position, span, task, head)
+            pass_on_gradient(f, f.edge_width, d_value, f.edge_value, f.d_edge_value, position, span, task, head)
 
 
 def _backward(f: Any) -> None:
@@ -196,6 +196,10 @@ def _backward(f: Any) -> None:
         claimed = claim_next(f.next_task)
         if claimed >= (f.groups if one_sweep else f.task_count):
             break
+        for sender in range(f.sender_count if one_sweep else 0):
+            _clear(f, f.d_key, sender, claimed, f.key_channels)
+            if f.value:
+                _clear(f, f.d_value, sender, claimed, f.value_channels)
         for step in range(f.task_count if one_sweep else f.groups):
             task, head = (step, claimed) if one_sweep else (claimed, step)
             cell = task * COLUMNS

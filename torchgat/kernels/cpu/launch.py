@@ -17,17 +17,23 @@ from torchgat.kernels.cpu.dropout import dropout_fields
 from torchgat.kernels.cpu.forward import forward_kernel
 from torchgat.kernels.cpu.frame import BOTH, RECEIVERS, SENDERS, Frame
 from torchgat.kernels.cpu.general import general_backward_kernel, general_forward_kernel
-from torchgat.kernels.cpu.sweeps import one_sweep_variant
+from torchgat.kernels.cpu.sweeps import OneSweep, one_sweep
 from torchgat.kernels.cpu.tasks import Schedule
 from torchgat.kernels.cpu.threads import run_on_threads
 from torchgat.kernels.cpu.variant import Variant
 from torchgat.kernels.operands import Operands, Options
 
 MIN_THREADED_SUM = 2**15
+# More are sorted again in backward, so that no layer holds memory per edge in between.
+MAX_KEPT_EDGES = 2**18
 
 
-def receiver_schedule(operands: Operands, options: Options) -> Schedule:
-    """What `forward` and `backward` would each make, for a caller that keeps it between them."""
+def kept_schedule(operands: Operands, options: Options) -> Schedule | None:
+    """What `forward` and `backward` would each make, if it is small enough for the caller to keep between them."""
+    return _receiver_schedule(operands, options) if operands.senders.shape[0] <= MAX_KEPT_EDGES else None
+
+
+def _receiver_schedule(operands: Operands, options: Options) -> Schedule:
     with_positions = options.dropout > 0 or operands.edge_key is not None or operands.edge_value is not None
     return Schedule(operands, with_positions, by_sender=False)
 
@@ -41,7 +47,7 @@ def forward(
     """
     call = _Call(operands, options)
     variant, frame = call.variant, call.frame
-    schedule = schedule or receiver_schedule(operands, options)
+    schedule = schedule or _receiver_schedule(operands, options)
     receivers, heads, _ = operands.query.shape
     if may_overwrite_query and not schedule.spare_rows:
         pooled = operands.query
@@ -49,7 +55,7 @@ def forward(
         pooled = empty(receivers + schedule.spare_rows, heads, variant.value_channels)
     softmax = empty(receivers + schedule.spare_rows, 2, heads)
     frame.pooled, frame.softmax = pooled.data_ptr(), softmax.data_ptr()
-    call.run(forward_kernel(variant) if variant.is_specialised else general_forward_kernel(), schedule)
+    run_forward(frame, variant, schedule)
     if schedule.spare_rows:
         schedule.merge_softmax(pooled, softmax, options.relu)
     return pooled, softmax
@@ -68,20 +74,13 @@ def backward(
     call = _Call(operands, options)
     frame = call.frame
     frame.d_pooled, frame.pooled, frame.softmax = call.address(d_pooled), call.address(pooled), call.address(softmax)
-    schedule = schedule or receiver_schedule(operands, options)
-    heads = operands.query.shape[1]
-    shared = one_sweep_variant(call.variant, heads, operands.senders, schedule.threads)
-    if shared is not None:
-        call.variant, frame.groups = shared, heads // shared.group_heads
-        d_key = zeros(*operands.key.shape)
-        d_value = None if operands.value is None or options.value_is_key else zeros(*operands.value.shape)
-        frame.d_key = d_key.data_ptr()
-        frame.d_value = frame.d_key if d_value is None else d_value.data_ptr()
-        d_query, *others = _sweep_receivers(call, BOTH, schedule, of_edge_features)
-        return d_query, d_key, d_value, *others
+    schedule = schedule or _receiver_schedule(operands, options)
+    sharing = one_sweep(call.variant, operands, schedule)
+    if sharing is not None:
+        return _sweep_once(call, sharing, schedule, of_edge_features, options.value_is_key)
 
     if call.variant.is_specialised:
-        frame.mean_d_weight = call.address(empty(len(operands.query), heads))
+        frame.mean_d_weight = call.address(empty(*operands.query.shape[:2]))
         if options.relu:
             frame.d_unclamped = call.address(empty(*pooled.shape))
     d_query, *others = _sweep_receivers(call, RECEIVERS, schedule, of_edge_features)
@@ -116,19 +115,40 @@ class _Call:
         self.tensors.append(tensor)
         return tensor.data_ptr()
 
-    def run(self, kernel: Any, schedule: Schedule) -> None:
-        frame = self.frame
-        next_task = ctypes.c_int64()
-        frame.starts, frame.neighbors, frame.positions, frame.tasks = schedule.addresses
-        frame.task_count, frame.next_task = schedule.task_count, ctypes.addressof(next_task)
-        run_on_threads(kernel, ctypes.byref(frame), schedule.threads)
 
-    def sweep(self, sweep: int, schedule: Schedule) -> None:
-        self.frame.sweep = sweep
-        if self.variant.is_specialised:
-            self.run(backward_kernel(self.variant, sweep), schedule)
-        else:
-            self.run(general_backward_kernel(), schedule)
+def run_forward(frame: Frame, variant: Variant, schedule: Schedule) -> None:
+    _run(forward_kernel(variant) if variant.is_specialised else general_forward_kernel(), frame, schedule)
+
+
+def run_backward(frame: Frame, variant: Variant, sweep: int, schedule: Schedule) -> None:
+    frame.sweep = sweep
+    _run(backward_kernel(variant, sweep) if variant.is_specialised else general_backward_kernel(), frame, schedule)
+
+
+def _run(kernel: Any, frame: Frame, schedule: Schedule) -> None:
+    next_task = ctypes.c_int64()
+    frame.starts, frame.neighbors, frame.positions, frame.tasks = schedule.addresses
+    frame.task_count, frame.next_task = schedule.task_count, ctypes.addressof(next_task)
+    run_on_threads(kernel, ctypes.byref(frame), schedule.threads)
+
+
+def _sweep_once(
+    call: _Call, sharing: OneSweep, schedule: Schedule, of_edge_features: bool, value_is_key: bool
+) -> tuple[Tensor | None, ...]:
+    """All gradients, in the order of `Operands.features`."""
+    operands, frame = call.operands, call.frame
+    call.variant, frame.copies = sharing
+    frame.groups, frame.sender_count = operands.query.shape[1] // sharing.variant.group_heads, operands.key.shape[0]
+    d_keys = empty(sharing.copies, *operands.key.shape)
+    d_values = None if operands.value is None or value_is_key else empty(sharing.copies, *operands.value.shape)
+    frame.d_key = d_keys.data_ptr()
+    frame.d_value = frame.d_key if d_values is None else d_values.data_ptr()
+    d_query, *others = _sweep_receivers(call, BOTH, schedule, of_edge_features)
+    return d_query, _sum_of_copies(d_keys), None if d_values is None else _sum_of_copies(d_values), *others
+
+
+def _sum_of_copies(copies: Tensor) -> Tensor:
+    return copies.squeeze_(0) if copies.shape[0] == 1 else copies.sum(0)
 
 
 def _sweep_receivers(call: _Call, sweep: int, schedule: Schedule, of_edge_features: bool) -> list[Tensor | None]:
@@ -149,7 +169,7 @@ def _sweep_receivers(call: _Call, sweep: int, schedule: Schedule, of_edge_featur
     frame.d_edge_key, frame.d_edge_value = call.address(d_edge_key), call.address(d_edge_value)
     frame.d_edge_features = call.address(d_features)
 
-    call.sweep(sweep, schedule)
+    run_backward(frame, call.variant, sweep, schedule)
 
     schedule.merge_sums(d_query)
     if features is not None:
@@ -164,7 +184,7 @@ def _sweep_senders(call: _Call) -> tuple[Tensor, Tensor | None]:
     d_key = schedule.with_spare_rows(operands.key)
     d_value = None if operands.value is None else schedule.with_spare_rows(operands.value)
     call.frame.d_key, call.frame.d_value = d_key.data_ptr(), call.address(d_value)
-    call.sweep(SENDERS, schedule)
+    run_backward(call.frame, call.variant, SENDERS, schedule)
     schedule.merge_sums(d_key)
     if d_value is not None:
         schedule.merge_sums(d_value)

@@ -53,6 +53,11 @@ class Schedule:
         # All or one: OpenMP ends and restarts its workers whenever a region asks for another number.
         self.threads = torch.get_num_threads() if self.task_count >= MIN_PARALLEL_TASKS else 1
 
+    def has_neighbor_above(self, degree: int) -> bool:
+        """Whether a node is at the other end of more edges than that."""
+        neighbors = self._arrays[1][:-LOOKAHEAD]
+        return len(neighbors) > degree and bool(np.bincount(neighbors).max() > degree)
+
     def with_spare_rows(self, like: Tensor) -> Tensor:
         rows, heads, channels = like.shape
         return empty(rows + self.spare_rows, heads, channels)

@@ -28,10 +28,11 @@ class Variant(NamedTuple):
     has_edge_key: bool
     has_edge_value: bool
     has_dropout: bool
+    edge_width: int
 
     @classmethod
     def of(cls, operands: Operands, dropout: float) -> "Variant":
-        query, _, value, senders, _, score_weights, edge_key, edge_value, _ = operands
+        query, _, value, senders, _, score_weights, edge_key, edge_value, edge_features = operands
         _, heads, key_channels = query.shape
         value_channels = key_channels if value is None else value.shape[2]
         widest, edges = max(key_channels, value_channels), senders.shape[0]
@@ -47,6 +48,7 @@ class Variant(NamedTuple):
             edge_key is not None,
             edge_value is not None,
             dropout > 0,
+            0 if edge_features is None else edge_features.shape[1],
         )
 
     @property

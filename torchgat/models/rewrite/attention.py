@@ -6,6 +6,7 @@ from torchgat.models.rewrite.heads import can_join, joined, unfolded
 from torchgat.models.rewrite.operands import Candidates, Operands
 from torchgat.models.rewrite.products import (
     mark_narrow_products,
+    merge_edge_sums,
     merge_narrow_products,
     move_products_to_nodes,
     with_edge_features,
@@ -33,8 +34,7 @@ def fuse_attention(graph: StepGraph) -> tuple[list[Fused], int]:
     fused: list[Fused] = []
     lists: list[tuple[Edges, list[Node]]] = []
     failed = 0
-    given = dict.fromkeys(graph.live())
-    for node in given:
+    for node in graph.live():
         _sum_before_merging_heads(graph, node)
     for node in graph.live():
         pooling = find_pooling(graph, node) if node.replacement is None else None
@@ -50,11 +50,12 @@ def fuse_attention(graph: StepGraph) -> tuple[list[Fused], int]:
     for edges, on_edges in lists:
         move_products_to_nodes(graph, edges)
         _release_sizes(graph, edges, on_edges)
-    edge_counts = {edges.receivers.rows for edges, _ in lists}
-    merge_narrow_products(graph, [node for node in graph.live() if node not in given or node.rows in edge_counts])
+    if fused:
+        merge_narrow_products(graph)
     fused = [_project_in_op(graph, each) for each in _join_heads(graph, fused)]
     if fused:
         mark_narrow_products(graph)
+        merge_edge_sums(graph)
     return fused, failed
 
 

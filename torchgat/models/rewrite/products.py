@@ -13,7 +13,6 @@ from torchgat.models.rewrite.terms import RECEIVER, SENDER, Edges
 _PRODUCTS = ("matrix_product", "tf_einsum", "reduce")
 # Up to this width, a product with a full matrix costs little more than reading its rows.
 _MAX_NARROW = 32
-_MIN_WIDE_RESULT = 20
 
 
 def move_products_to_nodes(graph: StepGraph, edges: Edges) -> None:
@@ -38,10 +37,10 @@ def _product_before_biases(graph: StepGraph, node: Node) -> LinearStep | None:
     return linear if node.calls(*_PRODUCTS) else None
 
 
-def merge_narrow_products(graph: StepGraph, nodes: list[Node]) -> None:
-    """Make one matrix product of each chain of linear steps on narrow rows that ends in a product among `nodes`."""
-    for node in reversed(nodes):
-        if not node.calls(*_PRODUCTS) or node.replacement is not None:
+def merge_narrow_products(graph: StepGraph) -> None:
+    """Make one matrix product of each chain of linear steps on narrow rows that ends in a product."""
+    for node in reversed(graph.live()):
+        if not node.calls(*_PRODUCTS) or node.replacement is not None or len(set(node.rows)) < 2:
             continue
         steps = _linear_chain(graph, node, _MAX_NARROW)
         is_plain = node.calls("matrix_product") and all(step.is_reshape for step in steps[:-1])
@@ -50,14 +49,63 @@ def merge_narrow_products(graph: StepGraph, nodes: list[Node]) -> None:
 
 
 def mark_narrow_products(graph: StepGraph) -> None:
-    """Beside fused attention, these take much of a small model's time."""
+    """Beside fused attention, these and their biases take much of a small model's time."""
     for node in graph.live():
-        if not node.calls("matrix_product") or not node.is_float or any(node.args[2:]):
+        if node.is_float and node.calls("matrix_product") and not any(node.args[2:]):
+            _mark_product(graph, node)
+        else:
+            _take_bias_into_product(graph, node)
+
+
+def _mark_product(graph: StepGraph, node: Node) -> None:
+    rows, matrix = node.args[:2]
+    has_open_rows = rows.rank == matrix.rank == 2 and len(set(rows.rows)) > 1
+    if has_open_rows and 0 < _width(rows) <= _MAX_NARROW and 0 < _width(node) <= _MAX_NARROW:
+        replace_if_proved(graph, node, graph.call("narrow_product", rows, matrix))
+
+
+def _take_bias_into_product(graph: StepGraph, node: Node) -> None:
+    step = as_linear(graph, node)
+    if step is None or step.offset is None or step.source.row_shape != node.row_shape:
+        return
+    product = reshaped(graph, step.source.current, [_width(node)])
+    if not product.calls("narrow_product"):
+        return
+    rows, matrix, *earlier = product.args
+    bias = graph.call("reshape_rows", step.offset, [-1])
+    if earlier:
+        bias = graph.call("add", earlier[0], bias)
+    biased = graph.call("narrow_product", rows, matrix, bias)
+    replace_if_proved(graph, node, reshaped(graph, biased, node.row_shape or []))
+
+
+def merge_edge_sums(graph: StepGraph) -> None:
+    """Make one step of each sum of a narrow product and gathered rows, as an update of the edges has."""
+    for node in reversed(graph.live()):
+        if not node.calls("add") or not node.is_float or node.row_shape is None or node.replacement is not None:
             continue
-        rows, matrix = node.args[:2]
-        has_open_rows = rows.rank == matrix.rank == 2 and len(set(rows.rows)) > 1
-        if has_open_rows and 0 < _width(rows) <= _MAX_NARROW and 1 < _width(node) < _MIN_WIDE_RESULT:
-            replace_if_proved(graph, node, graph.call("narrow_product", rows, matrix))
+        terms, flat = _summands(node), [_width(node)]
+        gathers = [term for term in terms if _gathers_rows(term)]
+        others = [reshaped(graph, term, flat) for term in terms if term not in gathers]
+        if not gathers or len(others) != 1 or not others[0].calls("narrow_product") or len(others[0].args) > 2:
+            continue
+        tables = [reshaped(graph, term.args[0], flat) for term in gathers]
+        total = graph.call("edge_sum", *others[0].args, tables, [term.args[1] for term in gathers])
+        replace_if_proved(graph, node, reshaped(graph, total, node.row_shape))
+
+
+def _summands(node: Node) -> list[Node]:
+    """What `node` adds up, without broadcasting."""
+    if not node.calls("add"):
+        return [node]
+    for term in node.args:
+        if not isinstance(term, Node) or (term.rows, term.row_shape) != (node.rows, node.row_shape):
+            return [node]
+    return [*_summands(node.args[0]), *_summands(node.args[1])]
+
+
+def _gathers_rows(node: Node) -> bool:
+    return node.calls("gather") and list(node.args[2:]) in ([0, 0], [None, 0]) and node.args[1].rank == 1
 
 
 def with_edge_features(graph: StepGraph, operands: Operands) -> Operands | None:

@@ -1,10 +1,12 @@
 """Lightning's `Trainer` for a run's settings."""
 
+from contextlib import nullcontext
 from typing import Any
 
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.accelerators import MPSAccelerator
 from lightning.pytorch.callbacks import ProgressBar
+from lightning.pytorch.profilers import PassThroughProfiler
 from lightning.pytorch.strategies.launchers import _MultiProcessingLauncher
 
 from torchgat.errors import InputError
@@ -12,6 +14,15 @@ from torchgat.nn.layer import check_positive
 from torchgat.train.run.progress import EpochBar
 from torchgat.train.run.stopping import Saver, StopOnSigterm
 from torchgat.train.settings import Settings
+
+_NOTHING = nullcontext()
+
+
+class _NoProfiler(PassThroughProfiler):
+    """Lightning's own enters and leaves a generator for each hook of each callback, which a small step feels."""
+
+    def profile(self, action_name: str) -> Any:
+        return _NOTHING
 
 
 def new_trainer(settings: Settings, own: list[Callback], saver: Saver | None = None, **overrides: Any) -> Trainer:
@@ -26,6 +37,7 @@ def new_trainer(settings: Settings, own: list[Callback], saver: Saver | None = N
     if options["enable_progress_bar"] is not False and not any(isinstance(each, ProgressBar) for each in callbacks):
         callbacks.append(EpochBar())
     options["callbacks"] = callbacks
+    options["profiler"] = options.get("profiler") or _NoProfiler()
     try:
         return Trainer(**options)
     except (ValueError, TypeError, RuntimeError, ImportError) as error:
