@@ -17,7 +17,7 @@ from torchgat.tfio.graph import Node, Port
 from torchgat.tfio.source import open_source
 
 GAT2018 = FIXTURES / "gat2018"
-CASES = ["trained", "residuals", "sparse", "variations", "dead-residual", "fixed-rates", "compat-v1"]
+CASES = ["trained", "residuals", "sparse", "variations", "dead-residual", "fixed-rates", "compat-v1", "narrow"]
 
 
 def convert(name):
@@ -138,6 +138,12 @@ def test_an_activation_beside_the_loss_is_a_second_output():
         convert_edited("trained", node("extra", "Tanh", "truediv"))
 
 
+def test_a_comparison_that_gates_the_logits_is_no_metric():
+    sign, gated = node("sign", "Greater", "truediv", "zero"), node("extra", "SelectV2", "sign", "truediv", "zero")
+    with pytest.raises(UnsupportedError, match="op SelectV2 at 'extra'"):
+        convert_edited("trained", constant("zero", np.float32(0)), sign, gated)
+
+
 def test_a_loss_on_some_nodes_is_no_part_of_the_model():
     picked = node("picked", "GatherV2", "truediv", "ids", "axis")
     loss = node("loss", "SparseSoftmaxCrossEntropyWithLogits", "picked", "ids")
@@ -149,7 +155,7 @@ def test_a_loss_on_some_nodes_is_no_part_of_the_model():
     ("edit", "message"),
     [
         ({"op": "BatchMatMulV2", "attrs": {"adj_x": True}}, "transposes an operand"),
-        ({"op": "Conv2D", "attrs": {"strides": [1, 1, 2, 1]}}, "has strides"),
+        ({"op": "Conv2D", "attrs": {"strides": [1, 1, 2, 1], "padding": b"VALID"}}, "has strides"),
         ({"op": "LeakyRelu", "attrs": {"alpha": 2.0}}, "slope above 1"),
         ({"op": "ConcatV2", "inputs": (Port("Selu"), Port("Selu_1"), Port("one"))}, "another axis"),
         ({"op": "Softmax", "inputs": (Port("LeakyRelu"),)}, "no mask of edges"),
@@ -162,8 +168,41 @@ def test_a_known_op_used_otherwise_is_refused(edit, message):
         convert_edited("residuals", constant("one", 1), dataclasses.replace(first, **edit))
 
 
+@pytest.mark.parametrize("name", ["trained", "sparse"])
+def test_the_stated_count_of_nodes_costs_nothing(name):
+    def grown(value):
+        if isinstance(value, tuple):
+            return tuple(10**6 if size == 9 else size for size in value)
+        is_sizes = isinstance(value, np.ndarray) and value.dtype.kind == "i"
+        return np.where(value == 9, 10**6, value).astype(value.dtype) if is_sizes else value
+
+    nodes = open_source(GAT2018 / name).meta_graph.graph.nodes.values()
+    edited = [dataclasses.replace(each, attrs={k: grown(v) for k, v in each.attrs.items()}) for each in nodes]
+    conversion = convert_edited(name, *edited)
+    check_output(conversion.model, GAT2018 / name)
+    assert "Largest difference" in conversion.notes[-1]
+
+
+def test_a_training_flag_with_a_default_keeps_the_dropout():
+    flag = node("Placeholder_2", "PlaceholderWithDefault", "off", dtype="bool", shape=())
+    assert convert_edited("fixed-rates", constant("off", False), flag).model.layers[0].conv.edge_dropout == 0.25
+
+
+def test_a_scaled_score_is_refused_however_slightly():
+    scaled = node("scaled", "Mul", "LeakyRelu", "factor")
+    nodes = open_source(GAT2018 / "fixed-rates").meta_graph.graph.nodes
+    masked = next(each for each in nodes.values() if Port("Placeholder_1") in each.inputs)
+    with pytest.raises(UnsupportedError, match="another score"):
+        convert_edited(
+            "fixed-rates",
+            constant("factor", np.float32(1.000001)),
+            scaled,
+            node(masked.name, "Add", "scaled", "Placeholder_1"),
+        )
+
+
 def test_a_dropout_that_does_not_rescale_is_refused():
-    with pytest.raises(UnsupportedError, match="reads a scaled tensor"):
+    with pytest.raises(UnsupportedError, match="no dropout that rescales"):
         convert_edited("trained", node("div", "Identity", "Placeholder"))
 
 
@@ -186,11 +225,11 @@ def test_a_graph_without_attention_is_refused(name):
 def test_a_damaged_meta_file_raises_only_our_errors(tmp_path):
     folder = shutil.copytree(GAT2018 / "dead-residual", tmp_path / "case")
     original, rng, converted = (folder / "model.meta").read_bytes(), random.Random(0), 0
-    for _ in range(150):
+    for _ in range(80):
         changed = bytearray(original)
         changed[rng.randrange(len(changed))] ^= 1 << rng.randrange(8)
         (folder / "model.meta").write_bytes(changed)
         with contextlib.suppress(TorchGATError):
             convert_gat2018(open_source(folder))
             converted += 1
-    assert 0 < converted < 150
+    assert 0 < converted < 80

@@ -44,7 +44,7 @@ def convert(source: Path, output: Path, check: list[Path] | None, tolerance: flo
     options |= {name: dict(options[name] or ()) for name in ("inputs", "outputs")}
     switches = {"true": True, "false": False}
     options["assume"] = {name: switches.get(value.lower(), value) for name, value in options["assume"] or ()}
-    conversion = convert(source, prove_tf1=True, **options)
+    conversion = convert(source, **options)
     if check:
         from torchgat.cli.check import check_against_tensorflow
 

@@ -13,14 +13,14 @@ import torch
 from torchgat.convert.architecture.read import read_architecture
 from torchgat.convert.attention import fuse_attention
 from torchgat.convert.conversion import Conversion, Remark
-from torchgat.convert.gat2018 import convert_gat2018, endpoints_of
+from torchgat.convert.gat2018 import convert_gat2018, logits_of
 from torchgat.convert.layers.assumptions import with_assumptions
 from torchgat.convert.layers.route import convert_layers
 from torchgat.convert.layers.saved_facts import completed_config
 from torchgat.convert.ops.heads import add_heads
 from torchgat.convert.ops.route import convert_ops
 from torchgat.convert.other_libraries import convert_library, convert_library_like, has_library_config, may_convert
-from torchgat.convert.proof import prove_2018, prove_layers
+from torchgat.convert.proof import prove_layers
 from torchgat.errors import FileError, InputError, UnsupportedError
 from torchgat.models.describe import annotations_of
 from torchgat.nn.layer import check_choice
@@ -85,10 +85,9 @@ def convert(
     route: str = "auto",
     root: str | None = None,
     assume: Mapping[str, bool] | None = None,
-    prove_tf1: bool = False,
     **selection: Any,
 ) -> Conversion:
-    """`from_tf` with its report. The 2018 model is read from its op graph anyway, so its slow proof is on request."""
+    """`from_tf` with its report."""
     check_choice("route", route, ("auto", "layers", "ops"))
     for_layers = [
         name for name, value in {"like": like, "architecture": architecture, "root": root}.items() if value is not None
@@ -121,14 +120,14 @@ def convert(
         return convert_library(source, root, assume)
     _refuse_assumptions(assume)
     try:
-        return _convert_to_layers(source, root, prove_tf1)
+        return _convert_to_layers(source, root)
     except UnsupportedError as reason:
         if route == "layers" or source.read_meta_graph is None:
             raise
         return _fall_back(source, reason)
 
 
-def _convert_to_layers(source: Source, root: str | None, prove_tf1: bool) -> Conversion:
+def _convert_to_layers(source: Source, root: str | None) -> Conversion:
     if source.keras_config is not None:
         if source.bundle is None:
             return convert_layers(completed_config(source), source, root, source.losses)
@@ -142,10 +141,7 @@ def _convert_to_layers(source: Source, root: str | None, prove_tf1: bool) -> Con
         source.bundle is None or (source.meta_graph and source.meta_graph.objects)
     ):
         raise UnsupportedError(f"a {source.format} holds no Keras config")
-    conversion = convert_gat2018(source)
-    if prove_tf1:
-        conversion.notes.append(prove_2018(conversion.model, endpoints_of(source), source))
-    return conversion
+    return convert_gat2018(source)
 
 
 def _is_bare_op_graph(source: Source) -> bool:
@@ -170,7 +166,7 @@ def _convert_like(weights: Source, like: Source, root: str | None, assume: Mappi
         raise FileError(f"like: {like.path} is a {like.format}, which holds no Keras config")
     notes = []
     if like.bundle and sum(math.prod(entry.shape) for entry in like.bundle.entries.values()) <= _MAX_LIKE_VALUES:
-        notes = _convert_to_layers(like, None, False).notes[-1:]
+        notes = _convert_to_layers(like, None).notes[-1:]
     conversion = convert_layers(completed_config(like), weights, root, like.losses)
     conversion.notes += notes
     return conversion
@@ -179,7 +175,7 @@ def _convert_like(weights: Source, like: Source, root: str | None, assume: Mappi
 def _convert_ops(source: Source, selection: dict[str, Any]) -> Conversion:
     if source.format == "TF1 checkpoint" and source.meta_graph and not selection.get("outputs"):
         with suppress(UnsupportedError):  # For another model than that of 2018, the importer asks for them.
-            selection = {**selection, "outputs": {"output": endpoints_of(source).output}}
+            selection = {**selection, "outputs": {"output": logits_of(source)}}
     conversion = convert_ops(source, **selection)
     add_heads(conversion)
     fuse_attention(conversion)

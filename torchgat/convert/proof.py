@@ -2,8 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
-import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -12,16 +10,15 @@ import torch
 from torch import Tensor
 
 from torchgat.convert.conversion import Remark
-from torchgat.convert.gat2018 import Endpoints
 from torchgat.convert.ops.route import convert_ops
 from torchgat.convert.raw_samples import sample_values
 from torchgat.errors import FileError, InputError, TorchGATError, UnsupportedError
 from torchgat.functional.overrides import overriding
-from torchgat.limits import MAX_MADE_VALUES, OverLimit, check_limit
+from torchgat.limits import MAX_MADE_VALUES, OverLimit
 from torchgat.models.allowance import Allowance
 from torchgat.models.compare import TOLERANCE, largest_difference
 from torchgat.models.control_flow import While
-from torchgat.models.description import OUTPUT, Input
+from torchgat.models.description import Input
 from torchgat.models.interface import interface_of
 from torchgat.models.large_numbers import large_number_trials
 from torchgat.models.predict import predict
@@ -31,10 +28,8 @@ from torchgat.spec.served import Lengths
 from torchgat.tfio.source import Source
 
 HALF_PRECISION_TOLERANCE = 5e-2
-_MAX_DENSE_PAIRS = 5000**2
 _MAX_FIXED_ROWS = 1_000_000
 _MAX_TOTAL = 1 << 29  # Values computed in one run.
-_MAX_DENSE_TOTAL = 1 << 32
 _CALLS_PER_STEP = 200
 RUN_ERRORS = (
     ArithmeticError,
@@ -123,43 +118,6 @@ def _difference(found: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> 
     return max(nearest)
 
 
-def prove_2018(model: torch.nn.Module, ends: Endpoints, source: Source) -> str:
-    """Compare a sparse GAT with the TF1 graph that it came from, on a random graph of the size that that fixes."""
-    try:
-        return _prove_2018(model, ends, source)
-    except UnsupportedError as error:
-        return not_compared(error)
-    except RUN_ERRORS as error:
-        return f"Not compared with the op graph, which does not run on a random graph: {error}"
-
-
-def _prove_2018(model: torch.nn.Module, ends: Endpoints, source: Source) -> str:
-    *batch, nodes, width = (size or 1 for size in ends.features_shape)
-    nodes = ends.features_shape[-2] or 17
-    if ends.indices is None and math.prod(batch) * nodes**2 > _MAX_DENSE_PAIRS:
-        return f"Not compared with the op graph, which holds a dense matrix for {nodes:,} nodes."
-    check_limit(math.prod(batch) * nodes * max(width, 8), MAX_MADE_VALUES, "values in a random graph for the model")
-    oracle = convert_ops(source, outputs={OUTPUT: ends.output}).model
-    generator = torch.Generator().manual_seed(0)
-    x = torch.randn(nodes, width, generator=generator)
-    pairs = torch.cat([torch.randint(nodes, (3 * nodes, 2), generator=generator), torch.arange(nodes).expand(2, -1).T])
-    pairs = pairs.unique(dim=0)  # (receiver, sender), sorted, with every loop.
-    found = trial(model, {"x": x, "edge_index": pairs.flip(1).T})[OUTPUT]
-    specs = interface_of(oracle).inputs
-    feed = {ends.features: x.expand(*batch, nodes, width), **_adjacency(ends, pairs, nodes, batch, specs)}
-    # The file does not say whether a fed rate is the share dropped or the share kept.
-    switches, best = [key for key in specs if key not in feed][:4], (math.inf, OUTPUT)
-    for values in itertools.product((0, 1), repeat=len(switches)):
-        fed = feed | dict(zip(switches, values, strict=True))
-        expected = trial(oracle, fed, _MAX_DENSE_TOTAL)[OUTPUT].reshape(-1, *found.shape)[0]
-        best = min(best, largest_difference({OUTPUT: found}, {OUTPUT: expected}))
-        if best[0] <= TOLERANCE:
-            break
-    if best[0] > TOLERANCE and any(getattr(part, name, 0) for part in model.modules() for name in _RATES):
-        return "Not compared with the op graph, whose dropout has fixed rates and cannot be turned off."
-    return verdict(best, TOLERANCE, source)
-
-
 def check_outputs(
     model: torch.nn.Module, graph: Mapping[str, Any], expected: Mapping[str, Tensor], tolerance: float
 ) -> str:
@@ -184,9 +142,6 @@ def check_outputs(
     return f"Largest difference from TensorFlow's saved outputs: {difference:.1e}."
 
 
-_RATES = ("input_dropout", "edge_dropout", "value_dropout")
-
-
 def trial(model: torch.nn.Module, graph: Mapping[str, Any], total: int = _MAX_TOTAL) -> dict[str, Tensor]:
     """`predict`, but it raises an `UnsupportedError` where the file's ops might run for ever or fill memory."""
     parts = list(model.modules())
@@ -201,20 +156,6 @@ def trial(model: torch.nn.Module, graph: Mapping[str, Any], total: int = _MAX_TO
 
 def not_compared(error: TorchGATError) -> str:
     return f"Not compared with the op graph: {' '.join(str(error).split())[:300]}"
-
-
-def _adjacency(
-    ends: Endpoints, pairs: Tensor, nodes: int, batch: list[int], specs: Mapping[str, Any]
-) -> dict[str, Tensor]:
-    if ends.indices is None:
-        mask = torch.full((nodes, nodes), -1e9).index_put_((pairs[:, 0], pairs[:, 1]), torch.zeros(()))
-        return {ends.values: mask.expand(*batch, nodes, nodes)}
-    shapes = [key for key, spec in specs.items() if spec.dtype == "int64" and key != ends.indices]
-    return {
-        ends.indices: pairs,
-        ends.values: torch.ones(len(pairs)),
-        **dict.fromkeys(shapes, torch.tensor([nodes, nodes])),
-    }
 
 
 def verdict(worst: tuple[float, str], tolerance: float, source: Source) -> str:

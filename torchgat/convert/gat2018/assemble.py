@@ -1,14 +1,14 @@
 """Recognised layers and their variables as a `GAT`."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import torch
 
 from torchgat import nn
-from torchgat.convert.conversion import Conversion, WeightRow
-from torchgat.convert.gat2018.terms import Activation, Dropout, Head, Layer, layers_up_to, require
-from torchgat.tfio.saver import SavedVariables
+from torchgat.convert.conversion import WeightRow
+from torchgat.convert.gat2018.parts import Activation, Head, Layer, require
 
 _DENSE_NOTE = (
     "The model takes edge_index in place of the dense mask, whose entry [i, j] is the edge from j to i. Edges "
@@ -22,48 +22,50 @@ _SPARSE_NOTE = (
     "The original's preprocess_adj_bias sorts them by column, on which TensorFlow's sparse softmax gives "
     "weights to the wrong edges: if the model was trained that way, check its accuracy and fine-tune it."
 )
+_LOGITS_NOTE = "The model returns logits. The TensorFlow graph goes on to apply {} to them."
 _FED_DROPOUT_NOTE = "The graph takes dropout rates as inputs, so the file does not hold them. They are 0 here."
 _SHARED_NOTE = "These variables are used more than once, and each use is a parameter of its own here: {}."
 
 
-def assemble(last: Layer, variables: SavedVariables, notes: list[str]) -> Conversion:
-    layers = layers_up_to(last)
-    heads = [head for layer in layers for head in layer.heads]
-    adjacency = heads[0].scores.adjacency
-    require(all(head.scores.adjacency == adjacency for head in heads), "its heads attend over different graphs")
-    # Read first: only then are the graph's sizes known to be those of real tensors.
-    values = {
-        variable: torch.from_numpy(variables.read(variable.name, "float32", variable.shape))
-        for head in heads
-        for variable in head.weights().values()
-    }
-    model = _build(layers)
+class Filled(NamedTuple):
+    """A tensor of the steps, and the part of a parameter that it went to."""
 
+    variable: str
+    parameter: str
+
+
+def fill(model: nn.GAT, layers: list[Layer], values: Mapping[str, torch.Tensor]) -> list[Filled]:
+    """Give `model` the variables' `values`. A bias that the graph lacks is 0."""
     state = {name: torch.zeros_like(tensor) for name, tensor in model.state_dict().items()}
-    rows = []
+    filled = []
     for depth, layer in enumerate(layers):
         for position, head in enumerate(layer.heads):
             width = head.projection.channels
             for name, variable in head.weights().items():
-                parameter, value = f"layers.{depth}.conv.{name}", values[variable]
+                parameter, value = f"layers.{depth}.conv.{name}", values[variable.target]
                 if name in ("weight", "residual_weight"):  # [in, channels] -> rows of [heads * channels, in]
                     start, stop = position * width, (position + 1) * width
                     state[parameter][start:stop], part = value.reshape(-1, width).T, f"{start}:{stop}"
                 else:
                     target, part = state[parameter][position], str(position)
                     target.copy_(value.reshape(target.shape))
-                rows.append(WeightRow(variables.key(variable.name), variable.shape, f"{parameter}[{part}]"))
+                filled.append(Filled(variable.target, f"{parameter}[{part}]"))
     model.load_state_dict(state)
+    return filled
 
-    notes = [_SPARSE_NOTE if adjacency and adjacency.indices else _DENSE_NOTE, *notes]
-    if any(dropout and dropout.fed for head in heads for dropout in _dropouts(head).values()):
+
+def notes_on(layers: list[Layer], rows: list[WeightRow], is_sparse: bool, squashes: list[str]) -> list[str]:
+    notes = [_SPARSE_NOTE if is_sparse else _DENSE_NOTE, *map(_LOGITS_NOTE.format, squashes)]
+    heads = [head for layer in layers for head in layer.heads]
+    if any(dropout and dropout.fed for head in heads for dropout in head.dropouts.values()):
         notes.append(_FED_DROPOUT_NOTE)
-    if shared := [name for name, uses in Counter(row.tf_name for row in rows).items() if uses > 1]:
+    shared = [name for name, uses in Counter(row.tf_name for row in rows).items() if uses > 1]
+    if shared:
         notes.append(_SHARED_NOTE.format(", ".join(shared)))
-    return Conversion(model.eval(), "layers", rows, notes)
+    return notes
 
 
-def _build(layers: list[Layer]) -> nn.GAT:
+def build(layers: list[Layer]) -> nn.GAT:
     options = [_layer_options(layer, depth) for depth, layer in enumerate(layers, 1)]
     first, last = options[0], options[-1]
     concatenated = last["num_heads"] if last["heads_merge_type"] == "concat" else 1
@@ -78,7 +80,7 @@ def _build(layers: list[Layer]) -> nn.GAT:
             conv="gat",
             activation=None,  # Each head has its own, ahead of the merge.
             conv_options=options,
-        )
+        ).eval()
 
 
 def _layer_options(layer: Layer, depth: int) -> dict[str, Any]:
@@ -87,7 +89,7 @@ def _layer_options(layer: Layer, depth: int) -> dict[str, Any]:
         found = sorted({str(value), *(str(other[name]) for other in others)})
         require(all(other[name] == value for other in others), f"the heads of layer {depth} differ in {name}: {found}")
     options["activation"] = _activation(options["activation"])
-    masks = {head.projection.dropout for head in layer.heads}
+    masks = {head.dropouts["input_dropout"] for head in layer.heads}
     return {
         "num_heads": len(layer.heads),
         "heads_merge_type": layer.merge,
@@ -99,18 +101,10 @@ def _layer_options(layer: Layer, depth: int) -> dict[str, Any]:
 def _head_options(head: Head) -> dict[str, Any]:
     return {
         "per_head_channels": head.projection.channels,
-        "negative_slope": 1.0 if head.scores.slope is None else head.scores.slope,
+        "negative_slope": head.negative_slope,
         "activation": head.activation,
         "residual": "identity" if head.identity_residual else "linear" if head.residual else None,
-        **{name: dropout.rate if dropout else 0.0 for name, dropout in _dropouts(head).items()},
-    }
-
-
-def _dropouts(head: Head) -> dict[str, Dropout | None]:
-    return {
-        "input_dropout": head.projection.dropout,
-        "value_dropout": head.value_dropout,
-        "edge_dropout": head.edge_dropout,
+        **{name: dropout.rate if dropout else 0.0 for name, dropout in head.dropouts.items()},
     }
 
 

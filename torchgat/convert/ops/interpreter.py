@@ -27,6 +27,7 @@ _DEAD = object()  # An output of a TF1 branch that is known not to run.
 class Interpreter:
     def __init__(self, functions: Mapping[str, Function], constant_bytes: Budget) -> None:
         self._functions, self._depth, self._constant_bytes = functions, 0, constant_bytes
+        self.origins: dict[str, Node] = {}  # The node that each step outside control flow was made for.
 
     def evaluate(
         self,
@@ -41,17 +42,20 @@ class Interpreter:
         # For tensors inside TF1 conditionals: the side of each predicate on which they exist.
         sides: dict[Port, dict[Tensor, bool]] = {}
         for node in scheduled:
-            self.translate(Op(node, program, self), values, sides, weight)
+            first_step = len(program.steps)
+            self._translate(Op(node, program, self), values, sides, weight)
+            if self._depth == 0:
+                self.origins |= {step.name: node for step in program.steps[first_step:]}
         if faulty := next((port for port in outputs if values.get(port, _DEAD) is _DEAD or port in sides), None):
             raise UnsupportedError(
                 f"{faulty.node}:{faulty.output} is no tensor, or exists on one side of a condition only"
             )
         return [_read(values[port]) for port in outputs]
 
-    def translate(
+    def _translate(
         self, op: Op, values: dict[Port, Any], sides: dict[Port, dict[Tensor, bool]], weight: Callable[[Op], Any]
-    ) -> int:
-        """Add one node's steps to its program, and its outputs to `values` and `sides`. Returns their number."""
+    ) -> None:
+        """Add one node's steps to its program, and its outputs to `values` and `sides`."""
         node = op.node
         ports = [*node.inputs, *(Port(name) for name in node.control_inputs if Port(name) in values)]
         if absent := next((port for port in node.inputs if port not in values), None):
@@ -67,7 +71,6 @@ class Interpreter:
             values.setdefault(Port(node.name, position), result)
             if own_side:
                 sides[Port(node.name, position)] = own_side
-        return len(results)
 
     def run(self, name: str, arguments: list[Any], program: Program) -> list[Any]:
         nodes, ports = as_call(self._function(name))

@@ -38,6 +38,7 @@ class Import(Conversion):
     offered: Interface | None = None
     parses_examples: bool = False
     pads: bool = False  # It has TF-GNN's padding, and so a limit on the size of a batch.
+    origins: dict[str, Node] = dataclasses.field(default_factory=dict)  # By step, the node that it was made for.
 
 
 def convert_ops(
@@ -91,7 +92,7 @@ def convert_ops(
     ids = {key for column in program.columns for key in column.outputs}
     offered = {key: spec for key, spec in program.inputs.items() if key not in ids}
     interface = Interface(offered, entry.takes_dict, entry.fixed_sizes)
-    return Import(model, "ops", rows, notes, half, None, interface, entry.parses_examples, pads)
+    return Import(model, "ops", rows, notes, half, None, interface, entry.parses_examples, pads, interpreter.origins)
 
 
 @contextmanager

@@ -69,7 +69,7 @@ class Weights:
             read = partial(self._saved.read, node.name, entry.dtype, entry.shape)
         declared = node.attrs.get("shape")
         if entry is None or (isinstance(declared, tuple) and None not in declared and declared != entry.shape):
-            raise FileError(f"{bundle.prefix} does not belong to its graph: it lacks {name!r} of shape {declared}")
+            raise FileError(f"{bundle.index_path} does not belong to its graph: it lacks {name!r} of shape {declared}")
         if entry.dtype == "string":
             raise op.unsupported("it holds text")
         changes = node.name in self._written

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from torchgat.models.rewrite.dense import find_dense_pooling
 from torchgat.models.rewrite.heads import can_join, joined, unfolded
 from torchgat.models.rewrite.operands import Candidates, Operands
 from torchgat.models.rewrite.products import (
@@ -59,6 +60,15 @@ def fuse_attention(graph: StepGraph) -> tuple[list[Fused], int]:
     return fused, failed
 
 
+def as_attention(graph: StepGraph, node: Node) -> Operands | None:
+    """The call of the op that gives `node` on the samples, whether its attention is sparse or under a dense mask."""
+    pooling = find_pooling(graph, node) or find_dense_pooling(graph, node)
+    if pooling is None:
+        return None
+    fused = _first_proved(graph, pooling, Candidates(graph, pooling))
+    return None if fused is None else fused.operands
+
+
 def _sum_before_merging_heads(graph: StepGraph, node: Node) -> None:
     """Where the heads are joined, averaged or projected on the edges, do that after each one's sum by receiver."""
     total = as_segment_sum(graph, node)
@@ -90,14 +100,24 @@ def _sum_before_merging_heads(graph: StepGraph, node: Node) -> None:
 
 def _fuse(graph: StepGraph, pooling: Pooling) -> tuple[Fused, Edges] | None:
     candidates = Candidates(graph, pooling)
+    fused = _first_proved(graph, pooling, candidates)
+    if fused is None:
+        return None
+    graph.replace(pooling.result, _in_layout_of(graph, pooling, fused.node))
+    return fused, candidates.edges
+
+
+def _first_proved(graph: StepGraph, pooling: Pooling, candidates: Candidates) -> Fused | None:
     for operands in candidates:
         pooled = operands.call(graph)
-        if not pooled.samples:
-            continue
-        result = graph.call("permute", pooled, [0, 2, 1]) if pooling.heads_last else pooled
-        if replace_if_proved(graph, pooling.result, reshaped(graph, result, pooling.result.row_shape or [])):
-            return Fused(pooled, operands), candidates.edges
+        if pooled.samples and is_proved(pooling.result, _in_layout_of(graph, pooling, pooled)):
+            return Fused(pooled, operands)
     return None
+
+
+def _in_layout_of(graph: StepGraph, pooling: Pooling, pooled: Node) -> Node:
+    result = graph.call("permute", pooled, [0, 2, 1]) if pooling.heads_last else pooled
+    return reshaped(graph, result, pooling.result.row_shape or [])
 
 
 def _fuse_blocks(graph: StepGraph, pooling: Pooling) -> tuple[Fused, Edges] | None:

@@ -53,7 +53,7 @@ _COUNTS = (Counts(2, 7, 19), Counts(4, 11, 29))
 
 def run_on_samples(graph: StepGraph, given: Mapping[str, str] | None = None) -> Forms | None:
     """Run `graph` as far as it will go on two samples. Returns the forms of its inputs if all of it ran."""
-    inputs, weights = graph.description.inputs, _random_weights(graph)
+    inputs, weights = graph.description.inputs, random_weights(graph)
     if "graph" in graph.description.annotations:  # The inputs are those of a GraphTensor, and declare their meaning.
         if all(spec.shape is not None for spec in inputs.values()):
             graph.run([_declared_sample(graph.description, counts) for counts in _COUNTS], weights)
@@ -146,14 +146,14 @@ def _likely_forms(node: Node, spec: Input) -> list[str]:
             names.append(name)
     if "edge" in node.target.lower() or "bond" in node.target.lower():
         names.sort(key=lambda name: "edge" not in f"{name} {FORMS[name].axes}")
-    sparse_form = _part_of_sparse_matrix(node)
+    sparse_form = part_of_sparse_matrix(node)
     names.sort(key=lambda name: name != sparse_form)
     if "shape" in names and sparse_form != "shape" and spec.shape != [2]:
         names.remove("shape")  # Most lists would do as one, and a graph would then have two edges.
     return names
 
 
-def _part_of_sparse_matrix(node: Node) -> str | None:
+def part_of_sparse_matrix(node: Node) -> str | None:
     """The form "pairs" or "shape", if a sparse op reads the input as that. TensorFlow 1 leaves all their sizes open."""
     for source in (node, *(user for user in node.users if user.calls("cast"))):
         for user in source.users:
@@ -227,7 +227,7 @@ def _edges(counts: Counts, generator: torch.Generator) -> Tensor:
     return (ends + starts.unsqueeze(1)).flatten(1)
 
 
-def _random_weights(graph: StepGraph) -> dict[str, Tensor]:
+def random_weights(graph: StepGraph) -> dict[str, Tensor]:
     """A proof must hold after training too, and would say nothing on weights that are zero or that saturate."""
     generator = torch.Generator().manual_seed(0)
     weights = {}

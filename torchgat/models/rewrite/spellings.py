@@ -1,14 +1,17 @@
 """The ways in which graphs spell a gather, a sum by id, a leaky ReLU and a list of indices."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 
 from torchgat.models.rewrite.steps import Node, StepGraph
 
 RESHAPES = ("reshape", "reshape_rows", "squeeze", "squeeze_axes", "unsqueeze", "checked_input", "contiguous")
 SELECTIONS = ("take_at", "select", "slice_axis", "window", "equal_part", "split_part")
+_MAX_SCALINGS = 4
 
 
 @dataclass(frozen=True)
@@ -98,28 +101,44 @@ def _segment_sum(graph: StepGraph, node: Node) -> SegmentSum | None:
 def as_leaky_relu(graph: StepGraph, node: Node) -> tuple[Node, float] | None:
     """Its argument and its slope."""
     if node.calls("leaky_relu"):
-        return node.args[0], float(f"{node.args[1]:.7g}")
+        return node.args[0], _shortest(node.args[1])
     if node.calls("relu"):
         return node.args[0], 0.0
     if node.calls("tf_maximum", "maximum"):
         for x, scaled in (node.args, node.args[::-1]):
-            slope = _factor_of(graph, scaled, x)
+            slope = dict(scalings(scaled, graph.number)).get(x)
             if slope is not None and slope <= 1:
-                return x, float(f"{slope:.7g}")
+                return x, _shortest(slope)
     if node.calls("subtract") and node.args[0].calls("relu") and node.args[1].calls("multiply"):
         # Keras writes `relu(x) - slope * relu(-x)`.
         x = node.args[0].args[0]
         for factor, below in (node.args[1].args, node.args[1].args[::-1]):
             slope = graph.number(factor)
             if slope is not None and below.calls("relu") and below.args[0].calls("negative"):
-                return (x, float(f"{slope:.7g}")) if below.args[0].args[0] is x else None
+                return (x, _shortest(slope)) if below.args[0].args[0] is x else None
     return None
 
 
-def _factor_of(graph: StepGraph, product: Node, x: Node) -> float | None:
-    if not product.calls("multiply") or x not in product.args:
-        return None
-    return graph.number(product.args[1 - product.args.index(x)])
+def _shortest(slope: float) -> float:
+    """0.2, not 0.20000000298."""
+    return float(str(np.float32(slope)))
+
+
+def scalings(node: Node, number: Callable[[Node], float | None]) -> list[tuple[Node, float]]:
+    """Each tensor of which `node` is a multiple, the nearest first, with the factor. `number` tells the scalars."""
+    found: list[tuple[Node, float]] = []
+    factor = 1.0
+    while node.calls("multiply", "tf_divide") and len(found) < _MAX_SCALINGS:
+        inner, other = node.args
+        if node.calls("multiply") and number(other) is None:
+            inner, other = other, inner
+        scalar = number(other)
+        if scalar is None or (scalar == 0 and node.calls("tf_divide")):
+            break
+        factor = factor * scalar if node.calls("multiply") else factor / scalar
+        node = inner
+        found.append((node, factor))
+    return found
 
 
 def same_indices(a: Node, b: Node) -> bool:

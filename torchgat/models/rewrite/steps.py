@@ -16,7 +16,8 @@ from torchgat.models.program import Program
 
 # What torch and our functions raise for arguments that do not fit together.
 RUN_ERRORS = (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError)
-_UNREPEATABLE = ("random_uniform", "random_normal", "assign")
+RANDOM_STEPS = ("random_uniform", "random_normal")
+_UNREPEATABLE = (*RANDOM_STEPS, "assign")
 
 
 @dataclass(eq=False, repr=False)
@@ -107,18 +108,28 @@ class StepGraph:
         effects = [node for node in self.nodes if node.calls("assign")]
         self._end = self._add(Node("", "end", "", [resolved(description.result, known), effects]))
 
-    def run(self, samples: Sequence[Mapping[str, Tensor]], weights: Mapping[str, Tensor]) -> Node | None:
-        """Give the steps their values, with `weights` in place of the model's. Returns the first step that failed."""
+    @property
+    def result(self) -> Any:
+        """What the model returns: a node, or a dict of them."""
+        return self._end.args[0]
+
+    def feed(self, samples: Sequence[Mapping[str, Tensor]], weights: Mapping[str, Tensor]) -> None:
+        """Give values to the inputs that `samples` hold, and to the tensors, with `weights` in place of the model's."""
         self.num_samples = len(samples)
-        failed = None
         for node in self.nodes:
-            node.samples = []
-        for key, node in self.inputs.items():
-            node.samples = [sample[key] for sample in samples]
-        for node in self.live():
             if node.kind == "tensor":
                 node.samples = [weights.get(node.target, self.state[node.target])] * len(samples)
-            elif node.kind != "input" and not self._evaluate(node) and failed is None:
+            elif node.kind == "input":
+                node.samples = [sample[node.target] for sample in samples if node.target in sample]
+            else:
+                node.samples = []
+
+    def run(self, samples: Sequence[Mapping[str, Tensor]], weights: Mapping[str, Tensor]) -> Node | None:
+        """`feed`, and then give the steps their values. Returns the first step that failed."""
+        self.feed(samples, weights)
+        failed = None
+        for node in self.live():
+            if node.kind not in ("input", "tensor") and not self.evaluate(node) and failed is None:
                 failed = node
         return failed
 
@@ -129,7 +140,7 @@ class StepGraph:
         if known is not None and (known.samples or not self.num_samples):
             return known.current
         node = self._add(Node(self._names.new_name(function), "function", function, arguments))
-        self._evaluate(node)
+        self.evaluate(node)
         return node
 
     def call_module(self, hint: str, spec: dict[str, Any], *args: Any) -> Node:
@@ -137,7 +148,7 @@ class StepGraph:
         self.modules[name] = spec
         arguments = map_nodes(list(args), lambda node: node.current)
         node = self._add(Node(self._names.new_name(f"{name}_out"), "module", name, arguments))
-        self._evaluate(node)
+        self.evaluate(node)
         return node
 
     def constant(self, hint: str, value: Tensor) -> Node:
@@ -192,7 +203,7 @@ class StepGraph:
             name: spec for name, spec in self.tensors.items() if name in used or name in self.description.tensors
         }
         state = {name: value for name, value in self.state.items() if name.partition(".")[0] in {*modules, *tensors}}
-        result = _plain(self._end.args[0])
+        result = _plain(self.result)
         return dataclasses.replace(
             self.description, modules=modules, tensors=tensors, steps=steps, result=result
         ), state
@@ -205,7 +216,7 @@ class StepGraph:
             self._calls[repr([node.target, node.args])] = node
         return node
 
-    def _evaluate(self, node: Node) -> bool:
+    def evaluate(self, node: Node) -> bool:
         """Whether the step ran or was left out. Loops need not end, and an assignment would change the model."""
         is_flow = node.kind == "module" and "$flow" in self.modules[node.target]
         if is_flow or node.calls("assign") or not all(source.samples for source in node.inputs):

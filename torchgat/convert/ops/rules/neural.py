@@ -11,7 +11,7 @@ def bias_add(op: Op, x: Any, bias: Any) -> Any:
 
 def conv2d(op: Op, x: Any, kernel: Any) -> Any:
     padding = op.required("padding", str)
-    if padding not in ("SAME", "VALID"):
+    if padding not in ("SAME", "VALID") and any(op.listed("explicit_paddings", [1])):
         raise op.unsupported("it has explicit padding")
     spatial = slice(2, 4) if _channels_first(op) else slice(1, 3)
     strides, dilations = op.listed("strides", [])[spatial], op.listed("dilations", [1] * 4)[spatial]
