@@ -23,7 +23,6 @@ from torchgat.models.graph_keys import as_called
 from torchgat.models.interface import Interface, interface_of
 from torchgat.models.large_numbers import Trial, large_number_trials
 from torchgat.models.nested import flatten_example, is_nested
-from torchgat.models.predict import evaluating
 from torchgat.models.random_graphs import guessed_graphs
 from torchgat.models.rewrite.samples import op_graph_samples
 from torchgat.models.served import preprocessed, served_of
@@ -86,9 +85,7 @@ def exporting(model: torch.nn.Module, example: Any, target: str, attention: bool
     interface, graph = _interface_and_graph(model, example)  # Refuses what is no model, before it is asked anything.
     with quietly(target), overriding(backend="reference"):
         if graph is not None and any(map(is_lazy, model.parameters())):
-            # On the model's own weights, so that it and the file agree from now on.
-            with evaluating(model), torch.no_grad():
-                interface.call(model, interface.prepare(graph))
+            _shape_lazy_weights(model, interface, graph)
         model = _without_unused_lazy_weights(twin(model).eval())
         if spoiled := [name for name, weight in model.named_parameters() if weight.isnan().any()]:
             raise InputError(f"the model's {spoiled[0]} holds NaN, so an export could not be checked")
@@ -105,6 +102,17 @@ def _interface_and_graph(model: torch.nn.Module, example: Any) -> tuple[Interfac
     if example is not None and served_of(model).columns:
         example = preprocessed(model, as_called(model, example))
     return interface, example
+
+
+def _shape_lazy_weights(model: torch.nn.Module, interface: Interface, graph: Mapping[str, Any]) -> None:
+    """On the model itself and no twin, since a lazy layer also rewrites its own hooks, sizes and class."""
+    modes = [(module, module.training) for module in model.modules()]
+    try:
+        with torch.no_grad():
+            interface.call(model.eval(), interface.prepare(graph))
+    finally:
+        for module, training in modes:
+            module.training = training
 
 
 def _without_unused_lazy_weights(model: torch.nn.Module) -> torch.nn.Module:

@@ -1,7 +1,6 @@
 """Inference on one graph."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -39,15 +38,3 @@ def predict(model: torch.nn.Module, graph: Mapping[str, Any]) -> dict[str, Tenso
     if name and OUTPUT in outputs:
         return {name: outputs[OUTPUT]}
     return with_signature_names(outputs, annotations_of(model))
-
-
-@contextmanager
-def evaluating(model: torch.nn.Module) -> Iterator[None]:
-    """Put `model` in eval mode, and afterwards each of its parts back as it was. No other thread may be using it."""
-    modes = [(module, module.training) for module in model.modules()]
-    model.eval()
-    try:
-        yield
-    finally:
-        for module, training in modes:
-            module.training = training
