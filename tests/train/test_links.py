@@ -240,6 +240,16 @@ def test_an_edge_table_alone_through_the_commands():
     assert len(table("predictions.csv")) == 120
 
 
+def test_the_notes_say_how_links_were_split_and_validated(capsys):
+    edges = clubs()["edges"]
+    pyarrow.csv.write_csv(pa.table(edges | {"day": range(len(edges["source"]))}), "edges.csv")
+    flags = "--data.task links --data.columns '{time: day}' --data.fan_out [2,2] --model.num_heads 2"
+    fitted = command(f"fit --data.edges edges.csv {flags} --trainer.max_epochs 1")
+    assert command(f"validate --ckpt_path {BEST}")["val_loss"] == pytest.approx(fitted["val_loss"])
+    notes = capsys.readouterr().err
+    assert "labels were chosen by time" in notes and "may give other scores" not in notes
+
+
 def test_it_is_stored_and_exported(run):
     onnxruntime = pytest.importorskip("onnxruntime")
     inputs = torchgat.prepare(run.model, data=clubs() | {"pairs": {"source": ["p0"], "target": ["p1"]}})

@@ -112,7 +112,11 @@ def test_max_steps_with_validation_inside_the_epoch():
 def test_a_long_epoch_is_saved_as_it_goes_and_only_with_whole_gradients(monkeypatch):
     monkeypatch.setattr(folder, "_SECONDS_BETWEEN_SAVED_STEPS", 0)
     data, options = graphs(), {"accumulate_grad_batches": 2}
+    arrays = stars(level="graph")
+    arrays["y"][36:] = (arrays["y"][36:] + 1) % 3  # The better it learns, the worse it validates.
+    np.savez("g.npz", **arrays, train_index=np.arange(36), val_index=np.arange(36, 60), test_index=[])
     expected = fit("whole", data, **options)
+    assert torch.load("whole/version_0/best.ckpt")["epoch"] == 0  # Its scores must not pass for those of the next.
     fit("cut", data, at_step=(8, crash), **options)
     assert resume(data) == expected[7:]
     assert_same_files()

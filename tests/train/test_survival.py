@@ -105,6 +105,7 @@ def test_two_processes_match_one():
     ]
     try:
         alone = two_processes.run_all("alone", devices=1)
+        folds = two_processes.all_folds("alone", devices=1)
         printed = [process.communicate(timeout=300)[0] for process in processes]
     finally:
         for process in processes:
@@ -112,6 +113,10 @@ def test_two_processes_match_one():
     printed = [re.sub(r"\[Gloo\].*\n", "", text) for text in printed]  # Some releases of torch announce the connection.
     assert [process.returncode for process in processes] == [0, 0] and printed[0] and not printed[1]
     together = torch.load("results.pt")
+    assert together["folds"] == pytest.approx(folds, rel=1e-4, abs=1e-6) and "val_auroc_std" in folds
+    whole, stopped = (Path(run, "version_0") for run in ("whole", "stopped"))
+    torch.testing.assert_close(weights(stopped / "last.ckpt"), weights(whole / "last.ckpt"), rtol=0, atol=0)
+    assert table(stopped / "metrics.csv") == table(whole / "metrics.csv")
     for case, results in alone.items():
         assert len(results["gradients"]) > 1
         torch.testing.assert_close(

@@ -106,7 +106,7 @@ def fit(settings: Settings, report: Report) -> Run:
         model = _best_model(module, best)
     _report_fit(best, folder, report)
     if best.latest and "val_loss" in best.metrics:
-        _report_how_scored(settings, trainer, report)
+        _report_how_scored(task, trainer, report)
     return Run(model, dict(best.metrics), folder.path, settings, task)
 
 
@@ -122,9 +122,8 @@ def score(settings: Settings, split: str, report: Report) -> Metrics:
             scored = f"all {len(task.split(split))} labels are scored, also any that the model was trained on"
             report.note(f"{data.name} has no splits, so {scored}")
         elif split in data.splits.record.drawn:
-            report.note(
-                f"{data.name} lacks splits, so these labels were drawn at random: {len(task.split(split))} {split}"
-            )
+            how = "chosen by time" if data.splits.record.by_time else "drawn at random"
+            report.note(f"{data.name} lacks splits, so these labels were {how}: {len(task.split(split))} {split}")
         metrics = _scores(trainer, settings, task, split)
     report.result(_listed(metrics))
     return metrics
@@ -210,10 +209,10 @@ def _report_fit(best: BestEpoch, folder: RunFolder, report: Report) -> None:
             report.result(f"Wrote {folder.path / name}")
 
 
-def _report_how_scored(settings: Settings, trainer: Trainer, report: Report) -> None:
+def _report_how_scored(task: Task, trainer: Trainer, report: Report) -> None:
     """Say so, if `validate` will not repeat the scores."""
     shortcuts = []
-    if settings.data.fan_out is not None:
+    if task.validates_on_samples:
         shortcuts.append("on sampled neighbours")
     if trainer.limit_val_batches != 1 or isinstance(trainer.limit_val_batches, int):
         shortcuts.append("on a limited number of batches")

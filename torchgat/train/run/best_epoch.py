@@ -110,8 +110,10 @@ class BestEpoch(Callback):
         validation, weights = checkpoint.get(_VALIDATION_KEY, ({}, {}))
         had_best = checkpoint["callbacks"].get(self.state_key, {}).get("epoch") is not None
         scores_hold = self.earlier_file is not None or not had_best
-        if scores_hold and (self.monitor in validation or self.monitor.startswith("train_")):
-            self._validation, self._validated_weights = validation, weights
+        if not scores_hold or (self.monitor.startswith("val_") and self.monitor not in validation):
+            validation, weights = {}, {}
+        # Also if empty: this trainer may just have validated the earlier best epoch.
+        self._validation, self._validated_weights = validation, weights
 
     def state_dict(self) -> dict[str, Any]:
         return {"epoch": self.epoch, "metrics": self.metrics}

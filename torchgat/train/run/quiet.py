@@ -10,6 +10,8 @@ _IRRELEVANT = (
     r".*module\(s\) in eval mode at the start of training",  # The module switches them itself.
     r".*isinstance\(treespec, LeafSpec\)",  # Lightning's own use of a deprecated torch name.
     r".*was called before the ``update`` method",  # A process had no share of a small split.
+    r"(?s)Grad strides do not match.*grad\.sizes\(\) = \[\d+, 1\]",  # The stride of an axis of size 1 means nothing.
+    r".*Please add the following callbacks: \['Timer'\]",  # A run that max_time has stopped goes on without it.
 )
 
 _LEVELS = {

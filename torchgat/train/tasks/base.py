@@ -80,6 +80,11 @@ class Task(ABC):
             )
 
     @property
+    def validates_on_samples(self) -> bool:
+        """While it is fitted."""
+        return self.data.config.fan_out is not None
+
+    @property
     def no_pairs(self) -> Pairs | None:
         """For a model that scores pairs of nodes, none of them, so that it can be called on the graph alone."""
         return None

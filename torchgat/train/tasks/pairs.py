@@ -41,6 +41,11 @@ class PairTask(Task):
         return asked_pairs(self.data)
 
     @property
+    def validates_on_samples(self) -> bool:
+        """Each step would compute the neighbourhoods of most nodes again."""
+        return False
+
+    @property
     def no_pairs(self) -> Pairs:
         return self.pairs.take(torch.arange(0))
 
@@ -62,7 +67,6 @@ class PairTask(Task):
 
     def batches(self, split: str | None, is_fitting: bool, share: Share) -> Batches:
         if split is not None:
-            # To validate on samples, each step would compute the neighbourhoods of most nodes again.
             return super().batches(split, split == "train", share)
         cutter = self.steps(Messages(self.data, self.graphs, False), self.asked, torch.arange(len(self.asked)))
         return Batches(cutter, None, self.data.config.batch_size or cutter.units_per_step or 1, share)
