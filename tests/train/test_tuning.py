@@ -132,3 +132,34 @@ def test_a_schedule_resumes_exactly(is_fraud, schedule, monkeypatch):
     command(f"fit --ckpt_path {LAST}")
     torch.testing.assert_close(weights(LAST), weights("whole/version_0/last.ckpt"), rtol=0, atol=0)
     assert torch.load(LAST)["optimizer_states"][0]["param_groups"][0]["lr"] < 1
+
+
+@pytest.mark.parametrize("validates", [True, False])
+def test_the_model_is_the_running_mean_of_the_weights(is_fraud, validates):
+    class Mean(lightning.Callback):
+        weights = None
+
+        def on_train_batch_end(self, trainer, pl_module, *_):
+            latest = torch.nn.utils.parameters_to_vector(pl_module.parameters()).detach()
+            self.weights = latest if self.weights is None else 0.75 * self.weights + 0.25 * latest
+
+    mean = Mean()
+    run = torchgat.fit(
+        data={"npz": "g.npz"},
+        model={"num_heads": 1, "dropout": 0, "learning_rate": 0.001, "weight_averaging": 0.75},
+        trainer={"max_epochs": 3, "limit_val_batches": float(validates), "callbacks": [mean]},
+        checkpoint={"monitor": "train_loss"},
+    )
+    for model in (run.model, torchgat.load(BEST)):
+        torch.testing.assert_close(torch.nn.utils.parameters_to_vector(model.parameters()), mean.weights)
+
+
+def test_a_checkpoint_alone_resumes_the_averaging(is_fraud):
+    flags = "fit -c deep --model.num_layers 2 --data.npz g.npz"
+    command(f"{flags} --trainer.max_epochs 2")
+    command(f"{flags} --trainer.max_epochs 4 --trainer.default_root_dir whole")
+    best = command(f"fit --ckpt_path {LAST} --trainer.max_epochs 4")
+    torch.testing.assert_close(weights(LAST), weights("whole/version_0/last.ckpt"), rtol=0, atol=0)
+    assert command(f"validate --ckpt_path {BEST}")["val_loss"] == pytest.approx(best["val_loss"])
+    with pytest.raises(InputError, match="weight_averaging: expected null or a factor from 0 to below 1, found 1"):
+        command(f"{flags} --model.weight_averaging 1")

@@ -18,6 +18,7 @@ class ModelConfig(Architecture):
             loss has not improved for 20 epochs.
         warmup_epochs: It first rises for this many epochs.
         weight_decay: Adam's L2 penalty, on top of the model's own regularizers.
+        weight_averaging: Validate and keep a running mean of the weights, which decays by this factor at each step.
         class_weights: balanced, or a weight for each class by its name, in the training loss.
         threshold: Of two classes, predict the second from this probability on. f1 takes the one with the best F1 in
             validation. The model stores it.
@@ -40,6 +41,7 @@ class ModelConfig(Architecture):
     new_head: bool = False
     freeze: list[str] | str | None = None
     inputs: dict[str, str] | None = None
+    weight_averaging: float | None = None
 
     def filled_for(self, data: DataConfig) -> Self:
         return self.filled(data.sampled_hops, for_links=data.task == "links")

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 import torchmetrics
-from lightning.pytorch import LightningModule
+from lightning.pytorch import Callback, LightningModule
+from lightning.pytorch.callbacks import EMAWeightAveraging
 from torch import Tensor
 
 from torchgat.errors import InputError, TorchGATError
@@ -48,6 +49,10 @@ class TaskModule(LightningModule):
         for name, value in (("learning_rate", config.learning_rate), ("weight_decay", config.weight_decay)):
             if not 0 <= value < math.inf:
                 raise InputError(f"model.{name}: expected a finite number from 0, found {value}")
+        if config.weight_averaging is not None and not 0 <= config.weight_averaging < 1:
+            raise InputError(
+                f"model.weight_averaging: expected null or a factor from 0 to below 1, found {config.weight_averaging}"
+            )
         self.schedule = Schedule(config)
         self.model = model
         self.config = config
@@ -194,6 +199,11 @@ class TaskModule(LightningModule):
     def predict_step(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """Row numbers in the data, and their scores."""
         return batch.part.positions, self(batch.part)
+
+    def configure_callbacks(self) -> list[Callback]:
+        if self.config.weight_averaging is None or self.trainer.state.fn != "fit":
+            return []
+        return [EMAWeightAveraging(decay=self.config.weight_averaging)]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         # Lightning cannot clip the gradients of a fused optimizer in mixed precision.

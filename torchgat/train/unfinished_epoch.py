@@ -39,7 +39,7 @@ class UnfinishedEpoch:
         processes = [own] * trainer.world_size
         if trainer.world_size > 1:
             torch.distributed.gather_object(own, processes if trainer.is_global_zero else None)
-        steps = trainer.fit_loop.epoch_loop.batch_progress.current.processed
+        steps = steps_taken(trainer)
         # Gradients that are still being summed are in no checkpoint, so their steps are to be taken again.
         return cls(steps - steps % trainer.accumulate_grad_batches, processes)
 
@@ -63,8 +63,13 @@ class UnfinishedEpoch:
 
 def is_in_mid_epoch(trainer: Trainer) -> bool:
     """Also as an epoch ends that `max_steps` or `max_time` has cut short."""
-    steps = trainer.fit_loop.epoch_loop.batch_progress.current
-    return steps.ready > 0 and steps.processed < trainer.num_training_batches
+    has_begun = trainer.fit_loop.epoch_loop.batch_progress.current.ready > 0
+    return has_begun and steps_taken(trainer) < trainer.num_training_batches
+
+
+def steps_taken(trainer: Trainer) -> int:
+    """In this epoch."""
+    return trainer.fit_loop.epoch_loop.batch_progress.current.processed  # type: ignore[attr-defined]
 
 
 def settle_counters(checkpoint: Checkpoint, unfinished: UnfinishedEpoch | None) -> None:

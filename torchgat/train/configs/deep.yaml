@@ -7,9 +7,12 @@ model:
   per_head_channels: 64
   activation: relu
   norm: batch
-  dropout: 0.2
+  residual: true
+  dropout: 0.33
   learning_rate: 0.01
+  # At this rate the weights jitter from step to step, and their running mean scores better than any of them.
+  weight_averaging: 0.98
 early_stopping:
-  patience: 400
+  patience: 200
 trainer:
   max_epochs: 2000

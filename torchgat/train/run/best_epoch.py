@@ -47,13 +47,13 @@ class BestEpoch(Callback):
         self._validation: dict[str, float] = {}  # The one that stands for this epoch so far.
         self._validated_weights: dict[str, Tensor] = {}
         self._weights_in_validation: dict[str, Tensor] = {}
-        self._weights_in_checkpoint: dict[str, Tensor] = {}
+        self._checkpoint: dict[str, Any] = {}  # The latest, which callbacks after this one may still change.
 
     def setup(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
         if any(isinstance(each, StochasticWeightAveraging) for each in trainer.callbacks):  # type: ignore[attr-defined]
             raise InputError(
                 "trainer.callbacks: StochasticWeightAveraging makes its average after the last validation, so no "
-                "checkpoint would hold it; use WeightAveraging or EMAWeightAveraging, whose average is validated"
+                "checkpoint would hold it; use WeightAveraging or model.weight_averaging, whose average is validated"
             )
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -102,7 +102,7 @@ class BestEpoch(Callback):
             module.keep_threshold(self.metrics["val_threshold"])
 
     def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
-        self._weights_in_checkpoint = checkpoint["state_dict"]
+        self._checkpoint = checkpoint
         if self._validation and is_in_mid_epoch(trainer):
             checkpoint[_VALIDATION_KEY] = (self._validation, self._validated_weights)
 
@@ -125,7 +125,7 @@ class BestEpoch(Callback):
     def _weights_to_store(self, trainer: Trainer) -> dict[str, Tensor]:
         """Without a validation, only a checkpoint shows what the other callbacks make of the weights."""
         checkpoint_of(trainer)  # It passes `on_save_checkpoint` in every process, and is returned in the first alone.
-        return _copied(self._weights_in_checkpoint)
+        return _copied(self._checkpoint["state_dict"])
 
     def _beats(self, metrics: dict[str, float], others: dict[str, float]) -> bool:
         sign = 1 if self.monitor.endswith(_HIGHER_IS_BETTER) else -1

@@ -19,7 +19,7 @@ from torchgat.train.run.best_epoch import BestEpoch
 from torchgat.train.run.in_memory import as_bytes, checkpoint_of
 from torchgat.train.run.lock import holding
 from torchgat.train.run.stored_settings import SETTINGS_KEY
-from torchgat.train.unfinished_epoch import is_in_mid_epoch
+from torchgat.train.unfinished_epoch import is_in_mid_epoch, steps_taken
 
 BEST, LAST, CONFIG, METRICS, CURVES = "best.ckpt", "last.ckpt", "config.yaml", "metrics.csv", "curves.png"
 DEFAULT_ROOT = "lightning_logs"
@@ -174,8 +174,7 @@ def _place_of(trainer: Trainer) -> str:
     epoch = f"epoch {trainer.current_epoch}"
     if not is_in_mid_epoch(trainer):
         return epoch
-    steps = trainer.fit_loop.epoch_loop.batch_progress.current.processed
-    return f"step {steps:,} of {trainer.num_training_batches:,} in {epoch}"
+    return f"step {steps_taken(trainer):,} of {trainer.num_training_batches:,} in {epoch}"
 
 
 def _are_equal(weights: Mapping[str, Tensor], others: Mapping[str, Tensor]) -> bool:
