@@ -12,11 +12,14 @@ from torchgat.convert.api import convert
 from torchgat.convert.ops.route import convert_ops
 from torchgat.errors import InputError, UnsupportedError
 from torchgat.explain.incoming import attention_into
+from torchgat.models.build import build
 from torchgat.models.describe import describe
+from torchgat.models.description import Input
 from torchgat.models.interface import interface_of
 from torchgat.models.ops import narrow
 from torchgat.models.ops.edge_sum import edge_sum
-from torchgat.models.rewrite import operands
+from torchgat.models.program import Program
+from torchgat.models.rewrite import operands, rewrite
 from torchgat.nn.edge_attention import EdgeAttention
 from torchgat.tfio.source import open_source
 
@@ -216,6 +219,30 @@ def test_a_sum_on_the_edges_has_torchs_values_and_gradients(edges, width):
     torch.testing.assert_close(derivatives(found), derivatives(expected), rtol=1e-4, atol=1e-4)
     with pytest.raises(InputError, match="out of range"):
         edge_sum(torch.ones(1, 2), matrix, tables[:1], [torch.tensor([50])])
+
+
+@pytest.mark.parametrize(("keys", "values"), [(5, 8), (8, 5)])
+def test_keys_and_values_may_come_from_tables_of_different_lengths(keys, values):
+    program = Program()
+    call = program.call
+    tables = {key: program.add_input(key, Input("float32", [key, 1])) for key in ("queries", "keys", "values")}
+    senders, receivers = (program.add_input(key, Input("int64", [key])) for key in ("senders", "receivers"))
+    count = call("size", tables["queries"], 0)
+    scores = call("add", call("gather", tables["queries"], receivers), call("gather", tables["keys"], senders))
+    powers = call("exp", call("leaky_relu", scores, 0.2))
+    weights = call("tf_divide", powers, call("gather", call("segment_sum", powers, receivers, count), receivers))
+    messages = call("multiply", weights, call("gather", tables["values"], senders))
+    description = program.finish(call("segment_sum", messages, receivers, count), takes_dict=True)
+    rewritten = rewrite(description, {})
+    plain, fused = build(description, {}), build(rewritten.description, rewritten.state)
+    assert len(attention_layers(fused)) == 1
+
+    torch.manual_seed(0)
+    inputs = {"queries": torch.randn(3, 1), "keys": torch.randn(keys, 1), "values": torch.randn(values, 1)}
+    inputs |= {"senders": torch.arange(12) % 5, "receivers": torch.arange(12) % 3}
+    torch.testing.assert_close(fused(inputs), plain(inputs))
+    with pytest.raises(InputError, match="out of range"):  # As in TensorFlow, a sender must be in both.
+        fused(inputs | {"senders": torch.arange(12) % 6})
 
 
 def test_a_graph_without_edges_gives_zeros():

@@ -82,10 +82,11 @@ class Reading:
             if weights.calls("softmax"):
                 require(as_masked_softmax(weights), "has no mask of edges, fed and added to its scores", weights)
             raise NotUnderstood("is no weighted sum by a softmax over each node's edges", node)
-        query = operands.query.args[0] if operands.query.calls("with_row_count") else operands.query
-        receiver, sender, projection = self._linear(query), self._linear(operands.key), self._linear(operands.value)
+        tables = operands.query, operands.key, operands.value
+        receiver, sender, projection = (self._linear(_before_row_count(table)) for table in tables)
         is_plain = operands.score == ADDITIVE and operands.score_weights and operands.score_weights.calls("filled")
-        if not is_plain or operands.edge_key or receiver is None or sender is None or query.row_shape != [1, 1]:
+        is_one_head = operands.query.row_shape == [1, 1]
+        if not is_plain or not is_one_head or operands.edge_key or receiver is None or sender is None:
             raise NotUnderstood("pools by another score than a leaky ReLU of a projection of each end", node)
         if operands.edge_value or projection is None or {receiver.source, sender.source} != {projection.product}:
             raise NotUnderstood("pools other values than a projection without bias that the scores come from", node)
@@ -196,3 +197,7 @@ class Reading:
             if not earlier:
                 return NotUnderstood("is not part of one", node)
             node = unmoved(earlier[0])
+
+
+def _before_row_count(operand: Node) -> Node:
+    return operand.args[0] if operand.calls("with_row_count") else operand

@@ -171,6 +171,11 @@ class Candidates:
         for rows in (terms.get(SENDER), values.get(SENDER)):
             if rows is not None:
                 num_senders = call("size", rows, 0)
+        key, value = terms.get(SENDER), values.get(SENDER)
+        if key is not None and value is not None and set(edge_tensors([key])).isdisjoint(edge_tensors([value])):
+            # Two tables may differ in length, and the op's may not. A sender has to be a row of both.
+            num_senders = call("size_arithmetic", "min", call("size", key, 0), num_senders)
+            key, value = call("with_row_count", key, num_senders), call("with_row_count", value, num_senders)
         query = terms.get(RECEIVER) or self._filled([self._pooling.count, *key_shape], 0.0)
         if not query.calls("filled"):
             query = call("with_row_count", query, self._pooling.count)
@@ -179,8 +184,8 @@ class Candidates:
             self.edges.senders,
             self.edges.receivers,
             query,
-            terms.get(SENDER) or self._filled([num_senders, *key_shape], 0.0),
-            values.get(SENDER) or self._filled([num_senders, *value_shape], 0.0),
+            key or self._filled([num_senders, *key_shape], 0.0),
+            value or self._filled([num_senders, *value_shape], 0.0),
             score.weights,
             terms.get(EDGE),
             values.get(EDGE),
