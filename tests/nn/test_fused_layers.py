@@ -24,6 +24,8 @@ LAYERS = {
     "dot": lambda: MultiHeadAttentionConv(5, 2, 3, edge_dropout=0.3),
     "dot with edges": lambda: MultiHeadAttentionConv(5, 2, 3, edge_channels=2, activation="softmax"),
     "2018": lambda: GATConv(5, 2, 3, edge_channels=1, residual="linear", add_self_loops=True),
+    "2018, bare": lambda: GATConv(5, 3, 19, edge_dropout=0.3, heads_merge_type="mean", negative_slope=0.1),
+    "2018 with edges": lambda: GATConv(19, 2, 3, edge_channels=3, add_self_loops=True, activation="softmax"),
 }
 
 
@@ -32,7 +34,7 @@ def way(request, monkeypatch):
     if request.param == "one step of autograd":
         monkeypatch.setattr(small_layer, "MAX_PRODUCT", -1)
     if request.param == "separate ops":
-        for module in ("gatv2_conv", "multi_head_attention"):
+        for module in ("gat_conv", "gatv2_conv", "multi_head_attention"):
             monkeypatch.setattr(f"torchgat.nn.{module}.layers_may_fuse", lambda: False)
 
 
@@ -82,7 +84,7 @@ def test_only_the_first_receivers(way, name):
         layer(**graph, num_receivers=3)
 
 
-@pytest.mark.parametrize("name", ["edges", "dot with edges"])
+@pytest.mark.parametrize("name", ["edges", "dot with edges", "2018 with edges"])
 def test_frozen_weights_and_plain_inputs(way, name):
     layer, graph = layer_and_graph(name)
     for weight in list(layer.parameters())[::2]:
@@ -97,25 +99,29 @@ def test_an_in_place_op_may_follow(way, name):
     torch.testing.assert_close(results("", layer, graph, lambda output: output.sub_(0.1).relu_()), expected)
 
 
-def test_second_derivatives_and_batches_of_gradients(way):
-    layer, graph = layer_and_graph("edges")
+@pytest.mark.parametrize(("name", "weight_name"), [("edges", "attention"), ("2018 with edges", "sender_attention")])
+def test_second_derivatives_and_batches_of_gradients(way, name, weight_name):
+    layer, graph = layer_and_graph(name)
+    weight = layer.get_parameter(weight_name)
 
     def slope(output):
-        return torch.autograd.grad(output.square().sum(), layer.attention, create_graph=True)[0]
+        return torch.autograd.grad(output.square().sum(), weight, create_graph=True)[0]
 
     torch.testing.assert_close(
         *(results(backend, layer, graph, slope) for backend in ("", "reference")), rtol=1e-4, atol=1e-4
     )
     output = layer(**graph)
     batch = torch.randn(2, *output.shape)
-    (found,) = torch.autograd.grad(output, layer.attention, batch, retain_graph=True, is_grads_batched=True)
-    torch.testing.assert_close(found[1], torch.autograd.grad(output, layer.attention, batch[1])[0])
+    (found,) = torch.autograd.grad(output, weight, batch, retain_graph=True, is_grads_batched=True)
+    torch.testing.assert_close(found[1], torch.autograd.grad(output, weight, batch[1])[0])
 
 
 @pytest.mark.parametrize(("nodes", "edges"), [(0, 0), (3, 0)])
-def test_no_edges(way, nodes, edges):
-    graph = {"x": torch.randn(nodes, 5), "edge_index": torch.zeros(2, edges).long(), "edge_attr": torch.randn(edges, 3)}
-    layer = LAYERS["edges"]()
+@pytest.mark.parametrize("name", ["edges", "2018 with edges"])
+def test_no_edges(way, name, nodes, edges):
+    layer = LAYERS[name]()
+    x = torch.randn(nodes, layer.in_channels)
+    graph = {"x": x, "edge_index": torch.zeros(2, edges).long(), "edge_attr": torch.randn(edges, 3)}
     torch.testing.assert_close(results("", layer, graph), results("reference", layer, graph))
 
 
@@ -159,7 +165,7 @@ def test_narrow_edge_features_leave_nothing_per_edge_and_channel(way, make):
     assert max(sizes) == 300 * 2
 
 
-@pytest.mark.parametrize("name", ["gatv2", "2018"])
+@pytest.mark.parametrize("name", ["gatv2", "2018", "2018 with edges"])
 def test_other_forms_of_a_call(way, name):
     layer, graph = layer_and_graph(name)
     expected = results("reference", layer, graph)

@@ -58,16 +58,24 @@ def suits_fused_layer(tensors: LayerTensors) -> bool:
 
 def fused_layer(tensors: LayerTensors, settings: LayerSettings) -> Tensor:
     """The pooled values [N, H * C], for tensors that `suits_fused_layer`."""
-    small_layer = _small_layer()
-    if small_layer.suits(tensors, settings):
-        if records_gradients():
-            return _SmallLayer.apply(*tensors, settings)
-        return small_layer.forward(tensors, settings)
+    if is_small_layer(tensors, settings):
+        return in_one_native_call(tensors, settings)
     if records_gradients():
         return _LargeLayer.apply(*tensors, settings).flatten(1)
     operands = _projected(tensors, settings, plain_linear)
     check_operands(operands)
     return cpu_launcher().forward(operands, settings.options, may_overwrite_query=True)[0].flatten(1)
+
+
+def is_small_layer(tensors: LayerTensors, settings: LayerSettings) -> bool:
+    return _small_layer().suits(tensors, settings)
+
+
+def in_one_native_call(tensors: LayerTensors, settings: LayerSettings) -> Tensor:
+    """`fused_layer` where `is_small_layer`."""
+    if records_gradients():
+        return _SmallLayer.apply(*tensors, settings)
+    return _small_layer().forward(tensors, settings)
 
 
 @functools.cache
@@ -80,15 +88,19 @@ def _small_layer() -> ModuleType:
 def _projected(tensors: LayerTensors, settings: LayerSettings, linear: Any) -> Operands:
     receiver_x = _receiver_rows(tensors, settings)
     receivers, senders = receiver_x.shape[0], tensors.x.shape[0]
-    _, heads, channels, scale, _ = settings
+    _, heads, channels, scale, _, scores_from_values = settings
+    value: Any = None
+    if tensors.value_weight is not None:
+        value = linear(tensors.x, tensors.value_weight, tensors.value_bias).view(senders, heads, channels)
+    if scores_from_values:
+        query = (value[:receivers] * tensors.query_weight).sum(2) + tensors.query_bias
+        key = (value * tensors.key_weight).sum(2) + tensors.key_bias
+        return _operands(tensors, settings, query.unsqueeze(2), key.unsqueeze(2), value)
     query = linear(receiver_x, tensors.query_weight, tensors.query_bias)
     if scale != 1:
         query = query.mul_(scale)
     query = query.view(receivers, heads, channels)
     key = linear(tensors.x, tensors.key_weight, tensors.key_bias).view(senders, heads, channels)
-    value = None
-    if tensors.value_weight is not None:
-        value = linear(tensors.x, tensors.value_weight, tensors.value_bias).view(senders, heads, channels)
     return _operands(tensors, settings, query, key, value)
 
 

@@ -34,8 +34,13 @@ FIRST_FLOAT = LayerTensors._fields.index("x")
 
 
 class LayerSettings(NamedTuple):
+    """With `scores_from_values`, as in the layer of 2018, a head's query and key are one number each: the product of
+    its value with its row of a weight [H, C], plus a bias [H]. Only a small layer takes that.
+    """
+
     num_receivers: int
     heads: int
     channels: int
     query_scale: float
     options: Options
+    scores_from_values: bool = False

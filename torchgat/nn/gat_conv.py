@@ -7,8 +7,12 @@ from torch import Tensor, nn
 
 from torchgat.errors import InputError
 from torchgat.functional.attention import attention
+from torchgat.functional.dropout import draw_seed
+from torchgat.functional.fused_layer import in_one_native_call, is_small_layer, layers_may_fuse, suits_fused_layer
 from torchgat.functional.input_dropout import drop_features, is_sparse_input, project_sparse
 from torchgat.functional.projection import add_bias, head_dots, linear
+from torchgat.kernels.layer_operands import LayerSettings, LayerTensors
+from torchgat.kernels.operands import Options
 from torchgat.nn.activations import as_activation
 from torchgat.nn.convolution import Convolution, Neighbourhoods, first_rows, merge_heads, split_heads
 from torchgat.nn.layer import check_choice, check_dtype, check_positive, check_rates
@@ -103,6 +107,42 @@ class GATConv(Convolution):
         """x [N, ..., in_channels], edge_index [2, E] -> [N, ..., out_channels]."""
         graph = self._neighbourhoods(x, edge_index, edge_attr, None, num_receivers)
         check_dtype(x, self.weight, "x")
+        pooled: Tensor | None = None
+        if not torch.jit.is_scripting():
+            pooled = self._pool_small_graph(graph, x)
+        if pooled is None:
+            pooled = self._pool(graph, x, num_receivers)
+        return merge_heads(
+            self.activation(add_bias(pooled, self.bias)), graph.receiver_x, self.num_heads, self.heads_merge_type
+        )
+
+    @torch.jit.unused
+    def _pool_small_graph(self, graph: Neighbourhoods, x: Tensor) -> Tensor | None:
+        """`_pool` in one native call, or None if a part of the layer or the call does not suit that."""
+        drops_features = self.training and (self.input_dropout > 0 or self.value_dropout > 0)
+        if not layers_may_fuse() or not x.is_cpu or x.dim() != 2 or drops_features:
+            return None
+        heads, channels, edge_attr = self.num_heads, self.per_head_channels, graph.edge_attr
+        if (
+            self.identity_residual
+            or self.residual_weight is not None
+            or (edge_attr is not None and edge_attr.dim() != 2)
+        ):
+            return None
+        scoring = self.receiver_attention, self.receiver_bias, self.sender_attention, self.sender_bias
+        edge_key = None if self.edge_attention is None else self.edge_attention.t().unsqueeze(2)
+        attending = x.new_ones(heads, 1), edge_key, None, edge_attr
+        tensors = LayerTensors(graph.senders, graph.receivers, x, None, *scoring, self.weight, None, *attending)
+        options = Options(self.negative_slope, dropout=0.0, seed=None)
+        settings = LayerSettings(graph.receiver_x.shape[0], heads, channels, 1.0, options, scores_from_values=True)
+        if not suits_fused_layer(tensors) or not is_small_layer(tensors, settings):
+            return None
+        if self.training and self.edge_dropout > 0:
+            settings = settings._replace(options=Options(self.negative_slope, self.edge_dropout, draw_seed(x.device)))
+        return in_one_native_call(tensors, settings).view(settings.num_receivers, heads, channels)
+
+    def _pool(self, graph: Neighbourhoods, x: Tensor, num_receivers: int | None) -> Tensor:
+        """Each head's weighted sum [N * M, H, C], with its residual."""
         rows = x if x.dim() == 2 else x.flatten(0, -2)
         values, residual = self._project(rows)
         query, key = self._score_terms(values, None if self.training and self.input_dropout > 0 else rows)
@@ -118,9 +158,7 @@ class GATConv(Convolution):
             pooled = pooled.reshape(-1, self.num_heads, self.per_head_channels)
         if residual is not None:
             pooled = pooled + (residual if num_receivers is None else residual[: pooled.size(0)])
-        return merge_heads(
-            self.activation(add_bias(pooled, self.bias)), graph.receiver_x, self.num_heads, self.heads_merge_type
-        )
+        return pooled
 
     def _attend(self, graph: Neighbourhoods, query: Tensor, key: Tensor, values: Tensor) -> Tensor:
         ones = query.new_ones([query.size(1), 1])

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from torchgat.kernels.cpu.memory import float_at, load, load_span, stack_floats, store, store_span
+from torchgat.kernels.cpu.memory import add_to_span, float_at, load, load_span, stack_floats, store, store_span
 from torchgat.kernels.cpu.vector import fma, full, head_dot, subroutine
 
 LANES = 16
@@ -100,3 +100,34 @@ def project_back(
         add_product(d_weight, d_result, x, outputs, rows, inputs, one, outputs, scale)
     if d_bias:
         sum_rows(d_bias, d_result, rows, outputs, scale)
+
+
+@subroutine
+def dot_heads(result: int, values: int, weight: int, bias: int, rows: int, heads: int, channels: int) -> None:
+    """result [rows, heads] = (values [rows, heads, channels] * weight [heads, channels]).sum(2) + bias [heads]."""
+    zero = full(0, LANES)
+    for cell in range(rows * heads):
+        head, total = cell % heads, zero
+        for first in range(0, channels, LANES):
+            span = channels, first, channels - first
+            total = fma(load_span(values, cell, span, zero), load_span(weight, head, span, zero), total)
+        offset = load(bias, head, 1) if bias else full(0, 1)
+        store(result, cell, head_dot(total, full(1, LANES), 1) + offset)
+
+
+@subroutine
+def dot_heads_back(
+    d_result: int, values: int, weight: int, gradients: tuple[int, int, int], rows: int, heads: int, channels: int
+) -> None:
+    """The gradients of `dot_heads`, as `project_back` gives them. That of `values` cannot be skipped."""
+    d_values, d_weight, d_bias = gradients
+    clear(d_weight, heads * channels)
+    for cell in range(rows * heads):
+        head, factor = cell % heads, full(float_at(d_result, cell), LANES)
+        for first in range(0, channels, LANES):
+            span = channels, first, channels - first
+            add_to_span(d_values, cell, span, factor, load_span(weight, head, span, factor))
+            if d_weight:
+                add_to_span(d_weight, head, span, factor, load_span(values, cell, span, factor))
+    if d_bias:
+        sum_rows(d_bias, d_result, rows, heads, np.float32(1))  # type: ignore[arg-type]

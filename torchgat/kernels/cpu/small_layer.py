@@ -18,7 +18,7 @@ from torchgat.kernels.cpu.dropout import dropout_fields
 from torchgat.kernels.cpu.frame import BOTH, Frame, compile_kernel
 from torchgat.kernels.cpu.general import general_backward_kernel, general_forward_kernel
 from torchgat.kernels.cpu.memory import address_of, call_kernel, int64_at, keep_alive
-from torchgat.kernels.cpu.products import clear, project, project_back, sum_rows
+from torchgat.kernels.cpu.products import clear, dot_heads, dot_heads_back, project, project_back, sum_rows
 from torchgat.kernels.cpu.tasks import COLUMNS, END_EDGE, END_ROW, TASK_SIZE
 from torchgat.kernels.layer_operands import FIRST_FLOAT, LayerSettings, LayerTensors
 from torchgat.kernels.sorting import Endpoint, counting_sort, refuse_edge
@@ -38,6 +38,7 @@ _OTHERS = (
     "receiver_step",
     "bad_edge",
     "value_is_key",
+    "scores_from_values",
     "free_slots",
     "slot_bytes",
 )
@@ -58,24 +59,25 @@ class _LayerFrame(ctypes.Structure):
 def suits(tensors: LayerTensors, settings: LayerSettings) -> bool:
     """Whether the graph is one task and the products are small. A misfit shape is left for torch to name."""
     senders, _, x, receiver_x, query_weight, query_bias, key_weight, key_bias, value_weight, value_bias = tensors[:10]
-    num_receivers, heads, channels, _, _ = settings
+    num_receivers, heads, channels, _, _, scores_from_values = settings
     width, (num_senders, sender_width) = heads * channels, x.shape
     receiver_width = sender_width if receiver_x is None else receiver_x.shape[1]
     product = max(num_senders, num_receivers) * max(sender_width, receiver_width, _LEAST_COUNTED_WIDTH) * width
     if senders.shape[0] > TASK_SIZE or product > MAX_PRODUCT:
         return False
-    for bias in (query_bias, key_bias, value_bias):
-        if bias is not None and bias.shape != (width,):
+    key_channels = 1 if scores_from_values else channels
+    for bias, size in ((query_bias, heads * key_channels), (key_bias, heads * key_channels), (value_bias, width)):
+        if bias is not None and bias.shape != (size,):
             return False
     if tensors.edge_features is not None:
-        for matrix in (tensors.edge_key, tensors.edge_value):
-            if matrix is not None and matrix.shape != (tensors.edge_features.shape[1], heads, channels):
+        for matrix, size in ((tensors.edge_key, key_channels), (tensors.edge_value, channels)):
+            if matrix is not None and matrix.shape != (tensors.edge_features.shape[1], heads, size):
                 return False
     return (
-        query_weight.shape == (width, receiver_width)
-        and key_weight.shape == (width, sender_width)
+        query_weight.shape == ((heads, channels) if scores_from_values else (width, receiver_width))
+        and key_weight.shape == ((heads, channels) if scores_from_values else (width, sender_width))
         and (value_weight is None or value_weight.shape == (width, sender_width))
-        and (tensors.score_weights is None or tensors.score_weights.shape == (heads, channels))
+        and (tensors.score_weights is None or tensors.score_weights.shape == (heads, key_channels))
     )
 
 
@@ -121,7 +123,9 @@ def _run(frame: _LayerFrame, tensors: LayerTensors, settings: LayerSettings) -> 
         frame.receiver_width = receiver_x.shape[1]
     if tensors.edge_features is not None:
         frame.edge_width = tensors.edge_features.shape[1]
-    frame.num_receivers, frame.groups, frame.key_channels, frame.query_scale, options = settings
+    frame.num_receivers, frame.groups, frame.value_channels, frame.query_scale, options, frame.scores_from_values = (
+        settings
+    )
     frame.negative_slope, dropout, seed, relu, frame.value_is_key = options
     frame.lowest_output, frame.keep_scale = 0 if relu else math.nan, 1
     if seed is not None:
@@ -166,19 +170,24 @@ def _layer(f: Any) -> None:
     f.tasks, f.task_count, f.next_task = address_of(task), 1, address_of(task) + 8 * COLUMNS
 
     # Every array between the inputs and the result gets one slot of the same size.
-    heads, width = f.groups, f.groups * f.key_channels
+    heads, channels = f.groups, f.value_channels
+    f.key_channels, width = 1 if f.scores_from_values else channels, heads * channels
     slot = max(2 * receivers, senders, f.edge_width, 1) * width
     slots = np.zeros(11 * slot + (edges * heads * f.edge_width if f.d_edge_features else 0), np.float32)
     start, step = address_of(slots), 4 * slot
-    f.query, f.key, f.softmax, f.value_channels = start, start + step, start + 2 * step, f.key_channels
-    receiver_x, receiver_width = (f.receiver_x, f.receiver_width) if f.receiver_width else (f.x, f.sender_width)
-    project(f.query, receiver_x, f.query_weight, f.query_bias, receivers, receiver_width, width, f.query_scale)
-    project(f.key, f.x, f.key_weight, f.key_bias, senders, f.sender_width, width, ONE)
+    f.query, f.key, f.softmax = start, start + step, start + 2 * step
     if f.value_weight:
         f.value = start + 3 * step
         project(f.value, f.x, f.value_weight, f.value_bias, senders, f.sender_width, width, ONE)
     elif f.value_is_key:
         f.value = f.key
+    if f.scores_from_values:
+        dot_heads(f.query, f.value, f.query_weight, f.query_bias, receivers, heads, channels)
+        dot_heads(f.key, f.value, f.key_weight, f.key_bias, senders, heads, channels)
+    else:
+        receiver_x, receiver_width = (f.receiver_x, f.receiver_width) if f.receiver_width else (f.x, f.sender_width)
+        project(f.query, receiver_x, f.query_weight, f.query_bias, receivers, receiver_width, width, f.query_scale)
+        project(f.key, f.x, f.key_weight, f.key_bias, senders, f.sender_width, width, ONE)
     if f.backward_kernel:
         f.pooled = start + 4 * step
     call_kernel(f.forward_kernel, f)
@@ -193,9 +202,10 @@ def _gradients(f: Any) -> None:
     """The free slots hold zeros. They also take what the general kernel writes and nobody wants."""
     start, step = f.free_slots, f.slot_bytes
     receiver_x, receiver_width = (f.receiver_x, f.receiver_width) if f.receiver_width else (f.x, f.sender_width)
-    senders, receivers, width = f.num_senders, f.num_receivers, f.groups * f.key_channels
-    clear(f.d_score_weights, width)
-    clear(f.d_edge_key, f.edge_width * width)
+    senders, receivers, heads, channels = f.num_senders, f.num_receivers, f.groups, f.value_channels
+    width, key_width = heads * channels, heads * f.key_channels
+    clear(f.d_score_weights, key_width)
+    clear(f.d_edge_key, f.edge_width * key_width)
     clear(f.d_edge_value, f.edge_width * width)
     f.d_query, f.d_key = start, start + step
     f.d_value = start + 2 * step if f.value_weight else f.d_key
@@ -210,11 +220,17 @@ def _gradients(f: Any) -> None:
 
     clear(f.d_x, senders * f.sender_width)
     clear(f.d_receiver_x, receivers * receiver_width)
-    d_receiver_x = f.d_receiver_x if f.receiver_width else f.d_x
-    gradients = d_receiver_x, f.d_query_weight, f.d_query_bias
-    project_back(f.d_query, receiver_x, f.query_weight, gradients, receivers, receiver_width, width, f.query_scale)
-    gradients = f.d_x, f.d_key_weight, f.d_key_bias
-    project_back(f.d_key, f.x, f.key_weight, gradients, senders, f.sender_width, width, ONE)
+    if f.scores_from_values:
+        gradients = f.d_value, f.d_query_weight, f.d_query_bias
+        dot_heads_back(f.d_query, f.value, f.query_weight, gradients, receivers, heads, channels)
+        gradients = f.d_value, f.d_key_weight, f.d_key_bias
+        dot_heads_back(f.d_key, f.value, f.key_weight, gradients, senders, heads, channels)
+    else:
+        d_receiver_x = f.d_receiver_x if f.receiver_width else f.d_x
+        gradients = d_receiver_x, f.d_query_weight, f.d_query_bias
+        project_back(f.d_query, receiver_x, f.query_weight, gradients, receivers, receiver_width, width, f.query_scale)
+        gradients = f.d_x, f.d_key_weight, f.d_key_bias
+        project_back(f.d_key, f.x, f.key_weight, gradients, senders, f.sender_width, width, ONE)
     if f.value_weight:
         gradients = f.d_x, f.d_value_weight, f.d_value_bias
         project_back(f.d_value, f.x, f.value_weight, gradients, senders, f.sender_width, width, ONE)
