@@ -201,6 +201,25 @@ def test_a_scaled_score_is_refused_however_slightly():
         )
 
 
+@pytest.mark.parametrize(("op", "number"), [("Add", 0), ("Mul", 1), ("RealDiv", 1)])
+@pytest.mark.parametrize("name", ["dead-residual", "sparse"])
+def test_adding_zero_or_scaling_by_one_changes_nothing(name, op, number):
+    nodes = open_source(GAT2018 / name).meta_graph.graph.nodes.values()
+    edited = [constant("neutral", np.float32(number))]
+    followed = set()
+    for each in nodes:
+        is_input = each.op == "Placeholder" and each.attrs["dtype"] == "float32"
+        if is_input or each.op in ("Conv2D", "Transpose", "LeakyRelu", "Softmax", "SparseSoftmax"):
+            followed.add(each.name)
+            edited.append(node(f"{each.name}_again", op, each.name, "neutral"))
+    for each in nodes:
+        inputs = [Port(f"{port.node}_again") if port.node in followed else port for port in each.inputs]
+        edited.append(dataclasses.replace(each, inputs=tuple(inputs)))
+    model = convert_edited(name, *edited).model
+    assert repr(model) == repr(convert(name).model)
+    check_output(model, GAT2018 / name)
+
+
 def test_a_dropout_that_does_not_rescale_is_refused():
     with pytest.raises(UnsupportedError, match="no dropout that rescales"):
         convert_edited("trained", node("div", "Identity", "Placeholder"))

@@ -34,6 +34,7 @@ class Trial:
         # An open batch is one graph, which is what the converted model takes.
         self._batch = [size if isinstance(size, int) else 1 for size in batch]
         _remove_identities(graph)
+        _remove_neutral_numbers(graph)
         self._roles = self._find_adjacency()
         self._remove_products_with_ones()
         self.dropouts = remove_dropout(graph)
@@ -188,6 +189,39 @@ def _remove_identities(graph: StepGraph) -> None:
     for node in graph.live():
         if node.calls("checked_input", "detach") or (node.calls("gather") and node.args[1].calls("sparse_order")):
             graph.replace(node, node.args[0])
+
+
+def _remove_neutral_numbers(graph: StepGraph) -> None:
+    """`x + 0`, as Python's `sum` writes it, and `x * 1` or `x / 1`, as a temperature of 1 does.
+
+    A factor of 1 stays between a pooling and the next projection, where it may be the mean of a single head.
+    """
+    fed: set[Node] = set()
+    pooled: set[Node] = set()
+    for node in graph.live():
+        if node.calls("size", "shape_of"):
+            continue
+        if node.kind == "input" or not fed.isdisjoint(node.inputs):
+            fed.add(node)
+        if node.calls("conv2d", "matrix_product", "sparse_matmul"):
+            if node.args[1] in fed:  # A projection has its kernel there.
+                pooled.add(node)
+        elif not pooled.isdisjoint(node.inputs):
+            pooled.add(node)
+
+        if node.calls("add"):
+            _skip_operand(graph, node, 0)
+        elif node.calls("multiply", "tf_divide") and node not in pooled:
+            _skip_operand(graph, node, 1)
+
+
+def _skip_operand(graph: StepGraph, node: Node, neutral: int) -> None:
+    """Replace `node` by one of its operands, if the other is the constant scalar `neutral`."""
+    orders = [node.args] if node.calls("tf_divide") else [node.args, node.args[::-1]]
+    for kept, other in orders:
+        if graph.number(other) == neutral and other.kind == "tensor" and not graph.tensors[other.target]["shape"]:
+            graph.replace(node, kept)
+            return
 
 
 def _find_features(graph: StepGraph) -> Node:
