@@ -11,7 +11,7 @@ import yaml
 
 import torchgat
 from tests.convert.cases import assert_matches
-from tests.paths import CORPUS, FIXTURES
+from tests.paths import CORPUS, FIXTURES, needs_corpus
 from tests.train.runs import command
 from torchgat.cli import main
 from torchgat.convert.api import convert
@@ -99,6 +99,16 @@ def test_a_converted_model_scripts_trains_and_shows_its_attention(file):
         torch.testing.assert_close(totals[edge_index[1]], torch.ones_like(weights))
     model.train()(**graph).square().sum().backward()
     assert all(weight.grad is not None and weight.grad.isfinite().all() for weight in model.parameters())
+
+
+@needs_corpus
+@pytest.mark.parametrize(
+    ("path", "is_random"), [(LIBRARY_CORPUS / "kerasgat-dense/frozen.pb", False), (FIXTURES / "gat2018/trained", True)]
+)
+def test_random_numbers_are_noted_only_where_the_model_draws_them(path, is_random):
+    """Keras's dropout is in the frozen graph, behind a training flag that is off by default."""
+    notes = convert(path, route="ops").notes
+    assert any("draws random numbers" in note for note in notes) == is_random
 
 
 def test_fit_continues_from_a_converted_model(tmp_path):

@@ -22,6 +22,7 @@ from torchgat.models.build import build
 from torchgat.models.description import OUTPUT, Description
 from torchgat.models.interface import Interface
 from torchgat.models.program import Program
+from torchgat.models.rewrite.steps import RANDOM_STEPS
 from torchgat.models.served import attach_served
 from torchgat.spec.served import Served
 from torchgat.tfio.files import file_size
@@ -85,7 +86,7 @@ def convert_ops(
     half = any(node.attrs.get("T") in _HALF for node in scheduled)
     notes = ["TensorFlow computed in half precision; this model uses float32."] * half
     notes += ["The model changes its variables on each call, as it did in TensorFlow."] * bool(writes)
-    if any(node.op.startswith("Random") for node in scheduled):
+    if _draws_random_numbers(description):
         notes.append("The graph draws random numbers in eval mode too; feed its dropout rates as for inference.")
     notes += [f"Training will be refused, since {fault}." for fault in _gradient_faults(description.modules)]
     rows = [row for row in weights.rows if row.parameter in kept]
@@ -104,6 +105,16 @@ def _reading_signatures(source: Source) -> Iterator[None]:
         raise
     except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
         raise FileError(f"{source.path}: its op graph is not consistent ({type(error).__name__}: {error})") from error
+
+
+def _draws_random_numbers(description: Description) -> bool:
+    """The file's ops do not tell: a branch for training is left out where its flag has a default."""
+    if any(step.kind == "function" and step.target in RANDOM_STEPS for step in description.steps):
+        return True
+    for spec in description.modules.values():
+        if any(_draws_random_numbers(Description.from_plain(part)) for part in spec["parts"].values()):
+            return True
+    return False
 
 
 def _gradient_faults(modules: Mapping[str, Any]) -> Iterator[str]:
