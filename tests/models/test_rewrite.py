@@ -221,6 +221,49 @@ def test_a_sum_on_the_edges_has_torchs_values_and_gradients(edges, width):
         edge_sum(torch.ones(1, 2), matrix, tables[:1], [torch.tensor([50])])
 
 
+def test_biases_and_gathered_rows_are_taken_into_narrow_products(monkeypatch):
+    monkeypatch.delenv("TORCHGAT_BACKEND", raising=False)
+    torch.manual_seed(0)
+    shapes = {"kernel": (4, 3), "bias": (3,), "own": (3, 1), "other": (3, 1), "edge_kernel": (2, 3)}
+    state = {name: torch.randn(shape) for name, shape in shapes.items()}
+    program = Program()
+    call = program.call
+    weights = {name: program.tensor(name, shape, "float32", trainable=True) for name, shape in shapes.items()}
+    x = program.add_input("x", Input("float32", ["nodes", 4]))
+    edge_attr = program.add_input("edge_attr", Input("float32", ["edges", 2]))
+    senders, receivers = (program.add_input(key, Input("int64", ["edges"])) for key in ("senders", "receivers"))
+
+    def project(rows, name):
+        return call("matrix_product", rows, weights[name], False, False)
+
+    def read(rows, indices):
+        return call("gather", rows, indices, 0, 0)
+
+    count = call("size", x, 0)
+    values = call("tanh", call("bias_add", project(x, "kernel"), weights["bias"], False))
+    scores = call("add", read(project(values, "own"), receivers), read(project(values, "other"), senders))
+    powers = call("exp", call("leaky_relu", scores, 0.2))
+    shares = call("tf_divide", powers, read(call("segment_sum", powers, receivers, count), receivers))
+    nodes = call("segment_sum", call("multiply", shares, read(values, senders)), receivers, count)
+    edges = call("add", call("add", read(nodes, senders), project(edge_attr, "edge_kernel")), read(values, receivers))
+    description = program.finish(edges, takes_dict=True)
+
+    rewritten = rewrite(description, state)
+    calls = [(step.target, len(step.args)) for step in rewritten.description.steps]
+    assert ("narrow_product", 3) in calls
+    assert ("edge_sum", 4) in calls
+    assert not {"add", "bias_add", "gather"} & {target for target, _ in calls}
+
+    inputs = {"x": torch.randn(9, 4, requires_grad=True), "edge_attr": torch.randn(40, 2, requires_grad=True)}
+    inputs |= {"senders": torch.randint(9, (40,)), "receivers": torch.randint(8, (40,))}
+    results = []
+    for model in (build(rewritten.description, rewritten.state), build(description, state)):
+        output = model(inputs)
+        wanted = [inputs["x"], inputs["edge_attr"], *map(model.get_parameter, shapes)]
+        results.append((output, torch.autograd.grad(output.sin().sum(), wanted)))
+    torch.testing.assert_close(*results, atol=1e-5, rtol=1e-5)
+
+
 @pytest.mark.parametrize(("keys", "values"), [(5, 8), (8, 5)])
 def test_keys_and_values_may_come_from_tables_of_different_lengths(keys, values):
     program = Program()
