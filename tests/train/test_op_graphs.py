@@ -5,6 +5,7 @@ import torch
 import torchgat
 from tests.convert.test_gat2018 import GAT2018
 from tests.models.test_rewrite import converted
+from tests.paths import FIXTURES
 from tests.train.runs import BEST, command
 from torchgat.convert.api import convert
 from torchgat.errors import InputError
@@ -33,6 +34,17 @@ def test_an_op_graph_trains_and_then_takes_a_graph(graph, capsys):
     assert not torch.equal(trained.kernel, original.kernel)
     assert trained(*map(torch.from_numpy, graph.values())).shape == (30, 3)
     assert "test_loss" in command(f"test --ckpt_path {BEST}")
+
+
+def test_an_op_graph_that_checks_a_shape_trains(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = FIXTURES / "libraries" / "spektral-subclassed"
+    model = convert(folder / "savedmodel").model
+    assert "EnsureShape" in model.code
+    graph = np.load(folder / "graph.npz")
+    np.savez("graph.npz", **graph, y=np.arange(graph["batch"].max() + 1) % 2)
+    run = torchgat.fit(data={"npz": "graph.npz"}, model={"init_from": model, "new_head": True}, trainer=QUIET)
+    assert run.metrics["train_loss"] > 0
 
 
 def test_fit_says_how_to_map_the_inputs(graph):

@@ -118,8 +118,10 @@ def function_name(step: fx.Node) -> str | None:
 
 
 def input_key(step: fx.Node) -> str | None:
-    """The key of the input that the step gives, if it does."""
-    return str(step.args[1]) if function_name(step) in _INPUT_FUNCTIONS else None
+    """The key of the input that the step gives, if it does. An op graph also checks the shapes of other tensors."""
+    if function_name(step) not in _INPUT_FUNCTIONS or step.all_input_nodes[0].op != "placeholder":
+        return None
+    return str(step.args[1])
 
 
 def gathers_at_pairs(step: fx.Node) -> bool:
