@@ -7,10 +7,12 @@ from typing import Any
 from torchgat.models.rewrite.operands import PER_EDGE, Operands
 from torchgat.models.rewrite.proof import replace_if_proved
 from torchgat.models.rewrite.rowwise import LinearStep, as_linear, reshaped
+from torchgat.models.rewrite.spellings import SELECTIONS
 from torchgat.models.rewrite.steps import Node, StepGraph, ancestors
 from torchgat.models.rewrite.terms import RECEIVER, SENDER, Edges
 
-_PRODUCTS = ("matrix_product", "tf_einsum", "reduce")
+_PROJECTIONS = ("matrix_product", "tf_einsum")
+_PRODUCTS = (*_PROJECTIONS, "reduce")
 # Up to this width, a product with a full matrix costs little more than reading its rows.
 _MAX_NARROW = 32
 
@@ -132,12 +134,28 @@ def with_edge_features(graph: StepGraph, operands: Operands) -> Operands | None:
 
 
 def _linear_chain(graph: StepGraph, node: Node, max_width: float) -> list[LinearStep]:
-    steps = []
+    """The linear steps that end in `node`, without those that centre features or pick some ahead of any product.
+
+    As one product, `(x - mean) @ W` would lose the digits that `x` shares with `mean`, and `x[:, :3] @ W` would read
+    a NaN in another column.
+    """
+    steps, results = [], []
     step = as_linear(graph, node)
     while step is not None and 0 < _width(step.source) <= max_width:
         steps.append(step)
-        step = as_linear(graph, step.source)
-    return steps[::-1]
+        results.append(node)
+        node = step.source
+        step = as_linear(graph, node)
+    steps, results = steps[::-1], results[::-1]
+    if node.calls(*_PROJECTIONS):
+        return steps
+    start = 0
+    for position, (step, result) in enumerate(zip(steps, results, strict=True)):
+        if result.calls(*_PROJECTIONS):
+            break
+        if step.offset is not None or (result.calls(*SELECTIONS) and not step.is_reshape):
+            start = position + 1
+    return steps[start:]
 
 
 def _as_one_product(graph: StepGraph, node: Node, steps: list[LinearStep]) -> Node:
