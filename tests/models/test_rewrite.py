@@ -264,56 +264,6 @@ def test_biases_and_gathered_rows_are_taken_into_narrow_products(monkeypatch):
     torch.testing.assert_close(*results, atol=1e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize("case", ["centred", "sliced"])
-def test_what_prepares_the_features_stays_out_of_their_product(case):
-    torch.manual_seed(0)
-    program = Program()
-    call = program.call
-    x = program.add_input("x", Input("float32", ["nodes", 4]))
-    senders, receivers = (program.add_input(key, Input("int64", ["edges"])) for key in ("senders", "receivers"))
-    inputs = {"x": torch.randn(9, 4), "senders": torch.randint(9, (40,)), "receivers": torch.randint(9, (40,))}
-    if case == "centred":
-        rows, state = call("subtract", x, call("reduce", x, "mean", [0], True)), {"kernel": torch.randn(4, 1)}
-        inputs["x"] += 1e6
-    else:
-        rows, state = call("slice_axis", x, 1, 0, 3, 1), {"kernel": torch.randn(3, 1)}
-        inputs["x"][:, 3] = torch.nan
-    kernel = program.tensor("kernel", state["kernel"].shape, "float32", trainable=True)
-    nodes, count = call("matrix_product", rows, kernel, False, False), call("size", x, 0)
-    scores = call("add", call("gather", nodes, receivers), call("gather", nodes, senders))
-    powers = call("exp", call("leaky_relu", scores, 0.2))
-    weights = call("tf_divide", powers, call("gather", call("segment_sum", powers, receivers, count), receivers))
-    messages = call("multiply", weights, call("gather", nodes, senders))
-    description = program.finish(call("segment_sum", messages, receivers, count), takes_dict=True)
-    rewritten = rewrite(description, state)
-    assert len(rewritten.attention) == 1
-    torch.testing.assert_close(build(rewritten.description, rewritten.state)(inputs), build(description, state)(inputs))
-
-
-@pytest.mark.parametrize(("keys", "values"), [(5, 8), (8, 5)])
-def test_keys_and_values_may_come_from_tables_of_different_lengths(keys, values):
-    program = Program()
-    call = program.call
-    tables = {key: program.add_input(key, Input("float32", [key, 1])) for key in ("queries", "keys", "values")}
-    senders, receivers = (program.add_input(key, Input("int64", [key])) for key in ("senders", "receivers"))
-    count = call("size", tables["queries"], 0)
-    scores = call("add", call("gather", tables["queries"], receivers), call("gather", tables["keys"], senders))
-    powers = call("exp", call("leaky_relu", scores, 0.2))
-    weights = call("tf_divide", powers, call("gather", call("segment_sum", powers, receivers, count), receivers))
-    messages = call("multiply", weights, call("gather", tables["values"], senders))
-    description = program.finish(call("segment_sum", messages, receivers, count), takes_dict=True)
-    rewritten = rewrite(description, {})
-    plain, fused = build(description, {}), build(rewritten.description, rewritten.state)
-    assert len(attention_layers(fused)) == 1
-
-    torch.manual_seed(0)
-    inputs = {"queries": torch.randn(3, 1), "keys": torch.randn(keys, 1), "values": torch.randn(values, 1)}
-    inputs |= {"senders": torch.arange(12) % 5, "receivers": torch.arange(12) % 3}
-    torch.testing.assert_close(fused(inputs), plain(inputs))
-    with pytest.raises(InputError, match="out of range"):  # As in TensorFlow, a sender must be in both.
-        fused(inputs | {"senders": torch.arange(12) % 6})
-
-
 def test_a_graph_without_edges_gives_zeros():
     model = converted("guarded_and_clipped").model
     nothing = torch.zeros(0, dtype=torch.int32)

@@ -10,7 +10,16 @@ from torchgat.models.rewrite.rowwise import LinearStep, as_linear, einsum_labels
 from torchgat.models.rewrite.softmax import Pooling
 from torchgat.models.rewrite.spellings import as_gather, as_leaky_relu, same_indices, unshaped
 from torchgat.models.rewrite.steps import Node, StepGraph
-from torchgat.models.rewrite.terms import EDGE, RECEIVER, SENDER, SHARED, Edges, Terms, edge_tensors
+from torchgat.models.rewrite.terms import (
+    EDGE,
+    RECEIVER,
+    SENDER,
+    SHARED,
+    Edges,
+    Terms,
+    edge_tensors,
+    may_differ_in_length,
+)
 
 ADDITIVE, CLIPPED, DOT_PRODUCT, PER_EDGE = "additive", "clipped", "dot product", "computed per edge"
 FEATURES = ("query", "key", "value", "score_weights", "edge_key", "edge_value")
@@ -69,8 +78,8 @@ class Candidates:
 
     def __init__(self, graph: StepGraph, pooling: Pooling) -> None:
         self._graph, self._pooling, self._heads = graph, pooling, pooling.heads
-        senders, self._num_senders = _find_senders(graph, pooling)
-        self.edges = Edges(graph, senders, pooling.receivers)
+        senders, sender_table = _find_senders(graph, pooling)
+        self.edges = Edges(graph, senders, pooling.receivers, sender_table)
 
     def __iter__(self) -> Iterator[Operands]:
         pooling = self._pooling
@@ -167,12 +176,12 @@ class Candidates:
         terms = self.edges.with_bias_in(score.terms, SENDER, RECEIVER, EDGE)
         key_shape = next(iter(terms.values())).row_shape or []
         value_shape = next(iter(values.values())).row_shape or []
-        num_senders = self._num_senders
+        num_senders = call("size", self.edges.sender_table, 0)
         for rows in (terms.get(SENDER), values.get(SENDER)):
             if rows is not None:
                 num_senders = call("size", rows, 0)
         key, value = terms.get(SENDER), values.get(SENDER)
-        if key is not None and value is not None and set(edge_tensors([key])).isdisjoint(edge_tensors([value])):
+        if key is not None and value is not None and may_differ_in_length(key, value):
             # Two tables may differ in length, and the op's may not. A sender has to be a row of both.
             num_senders = call("size_arithmetic", "min", call("size", key, 0), num_senders)
             key, value = call("with_row_count", key, num_senders), call("with_row_count", value, num_senders)
@@ -232,7 +241,7 @@ def by_head(graph: StepGraph, rows: Node, heads: int, heads_last: bool) -> Node:
 
 
 def _find_senders(graph: StepGraph, pooling: Pooling) -> tuple[Node, Node]:
-    """The indices by which the values, or else the scores, are read from the nodes; and the count of those nodes."""
+    """The indices by which the values, or else the scores, are read from the nodes; and the table that they read."""
     sample_counts = pooling.count.samples if isinstance(pooling.count, Node) else [pooling.count] * graph.num_samples
     found = []
     for node in edge_tensors([pooling.values]) + edge_tensors([pooling.softmax.scores]):
@@ -249,10 +258,10 @@ def _find_senders(graph: StepGraph, pooling: Pooling) -> tuple[Node, Node]:
             # A table of embeddings is no set of nodes, and a mask that takes each row once is no list of edges.
             repeats = any(len(sample.unique()) < sample.numel() for sample in indices.samples)
             if is_from_receivers or (repeats and gather.params.kind != "tensor"):
-                found.append((reshaped(graph, indices, []), graph.call("size", gather.params, 0)))
+                found.append((reshaped(graph, indices, []), gather.params))
     if found:
         return found[0]
-    return graph.call("positions", pooling.receivers), graph.call("size", pooling.receivers, 0)
+    return graph.call("positions", pooling.receivers), pooling.receivers
 
 
 def _product_then_sum(graph: StepGraph, node: Node) -> Node:

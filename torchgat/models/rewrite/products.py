@@ -6,13 +6,12 @@ from typing import Any
 
 from torchgat.models.rewrite.operands import PER_EDGE, Operands
 from torchgat.models.rewrite.proof import replace_if_proved
-from torchgat.models.rewrite.rowwise import LinearStep, as_linear, reshaped
+from torchgat.models.rewrite.rowwise import PROJECTIONS, LinearStep, as_linear, reshaped
 from torchgat.models.rewrite.spellings import SELECTIONS
 from torchgat.models.rewrite.steps import Node, StepGraph, ancestors
 from torchgat.models.rewrite.terms import RECEIVER, SENDER, Edges
 
-_PROJECTIONS = ("matrix_product", "tf_einsum")
-_PRODUCTS = (*_PROJECTIONS, "reduce")
+_PRODUCTS = (*PROJECTIONS, "reduce")
 # Up to this width, a product with a full matrix costs little more than reading its rows.
 _MAX_NARROW = 32
 
@@ -147,11 +146,11 @@ def _linear_chain(graph: StepGraph, node: Node, max_width: float) -> list[Linear
         node = step.source
         step = as_linear(graph, node)
     steps, results = steps[::-1], results[::-1]
-    if node.calls(*_PROJECTIONS):
+    if node.calls(*PROJECTIONS):
         return steps
     start = 0
     for position, (step, result) in enumerate(zip(steps, results, strict=True)):
-        if result.calls(*_PROJECTIONS):
+        if result.calls(*PROJECTIONS):
             break
         if step.offset is not None or (result.calls(*SELECTIONS) and not step.is_reshape):
             start = position + 1

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from torchgat.models.rewrite.spellings import RESHAPES, SELECTIONS, unshaped
-from torchgat.models.rewrite.steps import Node, StepGraph, map_nodes
+from torchgat.models.rewrite.steps import Node, StepGraph, ancestors, map_nodes
 
 # These are finite for any finite argument, so they do no harm on a node that has no edges.
 ACTIVATIONS = ("elu", "leaky_relu", "relu", "relu6", "selu", "sigmoid", "softplus", "softsign", "tanh")
@@ -13,6 +13,7 @@ ELEMENTWISE = (
     *("add", "bias_add", "subtract", "multiply", "tf_divide", "divide_no_nan", "negative", "abs", "square", "exp"),
     *("tf_maximum", "tf_minimum", "clip", "clamp", "where", "select_rows", "detach", "erf", "sqrt", "rsqrt"),
 )
+PROJECTIONS = ("matrix_product", "tf_einsum")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,22 @@ def row_inputs(node: Node) -> list[Node]:
 def is_shared(operand: Node, result: Node) -> bool:
     """Whether an elementwise step broadcasts `operand` over the rows of its `result`."""
     return operand.rank < result.rank or (set(operand.rows) == {1} and operand.rows != result.rows)
+
+
+def is_projected(node: Node) -> bool:
+    """Whether each column of `node` has been through a product, and so is already rounded to its own size.
+
+    Raw features are exact, and may be far larger than their differences, as coordinates and times are.
+    """
+    projected: set[Node] = set()
+    for step in ancestors([node]):
+        sources = [source in projected for source in step.inputs if source.is_float]
+        if step.calls("join", "stack"):
+            sources = [all(sources)]
+        sums_channels = step.calls("reduce") and step.rows == step.args[0].rows
+        if step.calls(*PROJECTIONS, "conv2d", "sparse_matmul") or sums_channels or any(sources):
+            projected.add(step)
+    return node.current in projected
 
 
 def as_linear(graph: StepGraph, node: Node) -> LinearStep | None:

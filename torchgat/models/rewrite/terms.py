@@ -1,6 +1,7 @@
 """A tensor with one row per edge, as a sum of what the receiver, the sender and the edge itself contribute.
 
 This is what moves work from the edges to the nodes: `concat([x[i], x[j]]) @ a` becomes `(x @ a1)[i] + (x @ a2)[j]`.
+A sum of raw features is not taken apart: `(x @ W)[j] - (x @ W)[i]` lacks the digits that `(x[j] - x[i]) @ W` has.
 """
 
 from collections.abc import Callable
@@ -8,15 +9,18 @@ from functools import partial
 
 from torchgat.models.rewrite.rowwise import (
     ACTIVATIONS,
+    PROJECTIONS,
+    LinearStep,
     as_linear,
     broadcast,
     einsum_labels,
+    is_projected,
     is_shared,
     reshaped,
     row_inputs,
     with_input,
 )
-from torchgat.models.rewrite.spellings import as_gather, same_indices
+from torchgat.models.rewrite.spellings import as_gather, counts_from_end, same_indices
 from torchgat.models.rewrite.steps import Node, StepGraph
 
 RECEIVER, SENDER, EDGE, SHARED = "receiver", "sender", "edge", "shared"
@@ -28,10 +32,11 @@ _MAX_DEPTH = 60
 
 
 class Edges:
-    """One list of edges, and the terms of the tensors on it."""
+    """One list of edges, and the terms of the tensors on it. `senders` are rows of `sender_table`."""
 
-    def __init__(self, graph: StepGraph, senders: Node, receivers: Node) -> None:
+    def __init__(self, graph: StepGraph, senders: Node, receivers: Node, sender_table: Node) -> None:
         self.graph, self.senders, self.receivers = graph, senders, receivers
+        self.sender_table = sender_table
         self._known: dict[Node, Terms] = {}
         self._depth = 0
         # The indices by which the graph itself reads each end. It may count a negative one from the last node.
@@ -79,12 +84,10 @@ class Edges:
             return self._split_gather(node, gather.params, gather.indices)
         linear = as_linear(self.graph, node)
         if linear is not None:
-            apply = linear.apply
-            if node.calls("matrix_product", "tf_einsum"):
-                apply = partial(self._product, node, linear.source)
-            offset = {} if linear.offset is None else {SHARED: linear.offset}
-            return self._sum([_mapped(self.terms(linear.source), apply), offset])
+            return self._split_linear(node, linear)
         if node.calls("add", "subtract") and not any(is_shared(arg, node) for arg in node.args):
+            if not is_projected(node):
+                return None
             widen = partial(broadcast, self.graph, row_shape=node.row_shape or [])
             first, second = (_mapped(self.terms(arg), widen) for arg in node.args)
             if node.calls("subtract"):
@@ -102,6 +105,16 @@ class Edges:
                 return _mapped(terms, partial(with_input, self.graph, node, node.args[0]))
         return None
 
+    def _split_linear(self, node: Node, linear: LinearStep) -> Terms | None:
+        apply = partial(self._product, node, linear.source) if node.calls(*PROJECTIONS) else linear.apply
+        terms = _mapped(self.terms(linear.source), apply)
+        if linear.offset is None:
+            return terms
+        if is_projected(linear.source):
+            return self._sum([terms, {SHARED: linear.offset}])
+        # It may be the features' mean, which must be gone before any product.
+        return self.with_bias_in(terms | {SHARED: linear.offset}, *terms) if len(terms) == 1 else None
+
     def _split_gather(self, node: Node, params: Node, indices: Node) -> Terms | None:
         if indices.row_shape == [2]:  # Both ends at once.
             columns = [self.graph.call("take_at", indices, 1, column) for column in range(2)]
@@ -109,6 +122,8 @@ class Edges:
             return self._side_by_side([self.graph.call("unsqueeze", end, 1) for end in ends], 1)
         for end, ids in ((RECEIVER, self.receivers), (SENDER, self.senders)):
             if same_indices(indices, ids):
+                if end == SENDER and counts_from_end(indices) and may_differ_in_length(params, self.sender_table):
+                    return None  # Then -1 would be another row in each.
                 self._reads.setdefault(end, reshaped(self.graph, indices, []))
                 for _ in range(indices.rank - 1):
                     params = self.graph.call("unsqueeze", params, 1)
@@ -166,6 +181,10 @@ def edge_tensors(starts: list[Node]) -> list[Node]:
                 found[source] = None
                 pending.append(source)
     return pending
+
+
+def may_differ_in_length(first: Node, second: Node) -> bool:
+    return set(edge_tensors([first])).isdisjoint(edge_tensors([second]))
 
 
 def _mapped(terms: Terms, change: Callable[[Node], Node]) -> Terms:
