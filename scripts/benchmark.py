@@ -26,7 +26,7 @@ def parse_options() -> argparse.Namespace:
         ("--checks", checks.CHECKS, "checks after the table"),
     ):
         parser.add_argument(flag, nargs="*", choices=names, default=list(names), help=f"{what}; all by default")
-    parser.add_argument("--data", type=Path, help="PyG's folder for Cora and MUTAG; without it, random stand-ins")
+    parser.add_argument("--data", type=Path, help="holds Planetoid/Cora and TUDataset/MUTAG; else random stand-ins")
     parser.add_argument("--tf-python", help="the python of an environment with tensorflow-gnn")
     parser.add_argument("--plot", type=Path, default="benchmark.png", help="default %(default)s")
     parser.add_argument("--update-docs", action="store_true", help=f"replace the figures and plot of {PAGE.name}")
