@@ -31,7 +31,8 @@ def test_a_converted_model_scripts_once_pyg_has_patched_torch():
     torch.testing.assert_close(torch.jit.script(model)(graph), model(graph))
 
 
-def test_the_file_runs_in_a_process_without_torchgat(tmp_path):
+def test_the_file_runs_in_a_process_without_torchgat(tmp_path, without_kernels):
+    """The file holds the reference's ops. On large logits the kernels round otherwise, in a way that varies by CPU."""
     model, graphs = torchgat.from_tf(FIXTURES / "tfgnn/two-layers/keras").train(), awkward_graphs(4)
     torchgat.export_torchscript(model, tmp_path / "m.pt")
     torch.save(graphs, tmp_path / "graphs.pt")
