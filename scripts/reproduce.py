@@ -4,7 +4,7 @@
     python scripts/reproduce.py --root data cora --runs 3
 
 A recipe's runs differ in their seed and, where the data has several splits or folds, in those too. Each run's test
-score is that of the epoch that its validation loss chose. PyG downloads the citation graphs and MUTAG if need be.
+score is that of the epoch that its validation chose. PyG downloads the citation graphs and MUTAG if need be.
 Minesweeper and Tolokers are read from ROOT/heterophilous/NAME.npz, the files of yandex-research/heterophilous-graphs.
 """
 

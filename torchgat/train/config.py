@@ -53,6 +53,7 @@ class CheckpointConfig:
 
     Args:
         monitor: Picks best.ckpt and stops training: val_ or train_, then loss or a metric, as in val_auroc.
+            val_score is val_auroc if the task reports it, else val_accuracy, else val_loss.
     """
 
     monitor: str = "val_loss"

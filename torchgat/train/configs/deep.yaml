@@ -8,10 +8,13 @@ model:
   activation: relu
   norm: batch
   residual: true
-  dropout: 0.33
+  dropout: 0.2
   learning_rate: 0.01
   # At this rate the weights jitter from step to step, and their running mean scores better than any of them.
   weight_averaging: 0.98
+checkpoint:
+  # So deep a model grows too sure of itself: its loss rises while its answers still improve.
+  monitor: val_score
 early_stopping:
   patience: 200
 trainer:

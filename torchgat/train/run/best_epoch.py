@@ -26,6 +26,15 @@ _HIGHER_IS_BETTER = (
     "recall_at_10",
     "recall_at_20",
 )
+_ANY_TASK = "val_score"  # For configs that name no data. It stands for the first of these that the validation gives:
+_SCORES = ("val_auroc", "val_accuracy", "val_loss")
+
+
+def monitor_among(monitor: str, metrics: dict[str, float]) -> str:
+    """The name under which `monitor` is found in `metrics`, if it is."""
+    if monitor != _ANY_TASK:
+        return monitor
+    return next((name for name in _SCORES if name in defined(metrics)), monitor)
 
 
 class BestEpoch(Callback):
@@ -58,9 +67,8 @@ class BestEpoch(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(pl_module, TaskModule)
-        check_choice(
-            "checkpoint.monitor", self.monitor, [*pl_module.metric_names("train"), *pl_module.metric_names("val")]
-        )
+        names = [*pl_module.metric_names("train"), *pl_module.metric_names("val"), _ANY_TASK]
+        check_choice("checkpoint.monitor", self.monitor, names)
         if self.monitor.startswith("val_") and not trainer.enable_validation:
             raise InputError(f"checkpoint.monitor: {self.monitor} needs validation, which is off; use train_loss")
         self._stop_if_stale(trainer, trainer.current_epoch - 1)
@@ -76,6 +84,8 @@ class BestEpoch(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         metrics = _logged(trainer, "val_")
+        if trainer.state.fn == "fit" and not trainer.sanity_checking:
+            self.monitor = monitor_among(self.monitor, metrics)
         # If training decides, the epoch's last validation stands for it.
         if self.monitor not in metrics or self._beats(metrics, self._validation):
             self._validation, self._validated_weights = metrics, self._weights_in_validation
@@ -110,6 +120,8 @@ class BestEpoch(Callback):
         validation, weights = checkpoint.get(_VALIDATION_KEY, ({}, {}))
         had_best = checkpoint["callbacks"].get(self.state_key, {}).get("epoch") is not None
         scores_hold = self.earlier_file is not None or not had_best
+        if scores_hold:
+            self.monitor = monitor_among(self.monitor, validation)
         if not scores_hold or (self.monitor.startswith("val_") and self.monitor not in validation):
             validation, weights = {}, {}
         # Also if empty: this trainer may just have validated the earlier best epoch.
@@ -121,6 +133,7 @@ class BestEpoch(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.earlier_file is not None:
             self.epoch, self.metrics = state_dict["epoch"], state_dict["metrics"]
+            self.monitor = monitor_among(self.monitor, self.metrics)
 
     def _weights_to_store(self, trainer: Trainer) -> dict[str, Tensor]:
         """Without a validation, only a checkpoint shows what the other callbacks make of the weights."""
