@@ -11,6 +11,8 @@ import numpy as np
 from torchgat.errors import FileError
 from torchgat.tfio.records import HEADER_BYTES, TRAILER_BYTES, is_compressed, iterate_records
 
+_MAX_OPEN_FILES = 64  # A process may be allowed as few as 256.
+
 
 class RecordIndex:
     """The records of `files`, numbered from 0 in their order. `scan` fills it, at 12 bytes a record."""
@@ -69,7 +71,10 @@ class RecordIndex:
             if not self.is_compressed[file]:
                 yield self._checked(number, self._seek(file, number))
                 continue
-            if file not in streams:
+            if number not in held and file not in streams:
+                if len(streams) == _MAX_OPEN_FILES:  # The one with the least left to give is read to its end.
+                    rest = streams.pop(min(streams, key=left.__getitem__))
+                    held.update((passing, record) for passing, record in rest if turns_left[passing])
                 streams[file] = enumerate(iterate_records(self.files[file]), self.firsts[file])
             while number not in held:
                 passing, record = next(streams[file], (number, b""))  # The checksum tells of a file that ends early.
@@ -77,7 +82,7 @@ class RecordIndex:
                     held[passing] = record
             left[file] -= 1
             if not left[file]:
-                del streams[file]
+                streams.pop(file, None)
             turns_left[number] -= 1
             yield self._checked(number, held[number] if turns_left[number] else held.pop(number))
 
