@@ -25,6 +25,7 @@ LAYERS = {
     "dot with edges": lambda: MultiHeadAttentionConv(5, 2, 3, edge_channels=2, activation="softmax"),
     "2018": lambda: GATConv(5, 2, 3, edge_channels=1, residual="linear", add_self_loops=True),
     "2018, bare": lambda: GATConv(5, 3, 19, edge_dropout=0.3, heads_merge_type="mean", negative_slope=0.1),
+    "2018, relu": lambda: GATConv(5, 2, 3, activation="relu"),
     "2018 with edges": lambda: GATConv(19, 2, 3, edge_channels=3, add_self_loops=True, activation="softmax"),
 }
 
@@ -92,11 +93,12 @@ def test_frozen_weights_and_plain_inputs(way, name):
     torch.testing.assert_close(*(results(backend, layer, graph, inputs=False) for backend in ("", "reference")))
 
 
-@pytest.mark.parametrize("name", ["gatv2", "wide", "dot"])
+@pytest.mark.parametrize("name", ["gatv2", "wide", "dot", "mean", "2018, relu"])
 def test_an_in_place_op_may_follow(way, name):
     layer, graph = layer_and_graph(name)
     expected = results("reference", layer, graph, lambda output: (output - 0.1).relu())
-    torch.testing.assert_close(results("", layer, graph, lambda output: output.sub_(0.1).relu_()), expected)
+    for backend in ("", "reference"):
+        torch.testing.assert_close(results(backend, layer, graph, lambda output: output.sub_(0.1).relu_()), expected)
 
 
 @pytest.mark.parametrize(("name", "weight_name"), [("edges", "attention"), ("2018 with edges", "sender_attention")])
@@ -139,6 +141,16 @@ def test_a_part_with_a_hook_is_called(part):
     layer.get_submodule(part).register_forward_hook(hook)
     layer(**layer_and_graph("edges")[1])
     hook.assert_called_once()
+
+
+@pytest.mark.parametrize("name", ["gatv2", "dot"])
+def test_a_hook_on_all_modules_and_a_replaced_forward_are_called(name):
+    layer, graph = layer_and_graph(name)
+    with torch.nn.modules.module.register_module_forward_hook(lambda module, inputs, output: 1.1 * output):
+        torch.testing.assert_close(results("", layer, graph), results("reference", layer, graph))
+    projection = layer.query.forward
+    layer.query.forward = lambda x: 1.1 * projection(x)
+    torch.testing.assert_close(results("", layer, graph), results("reference", layer, graph))
 
 
 @pytest.mark.parametrize("name", ["attention", "query.weight", "sender.bias", "edge.weight"])

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchgat.functional.dropout import draw_seed, drop_weights
+from torchgat.functional.relu import rectified
 from torchgat.functional.segment import reduce_rows, softmax_rows
 from torchgat.kernels.operands import Operands, Options
 
@@ -40,7 +41,7 @@ def on_reference(operands: Operands, options: Options) -> Tensor:
     pooled = reference_attention(
         query, key, value, senders, receivers, score_weights, edge_key, edge_value, negative_slope, dropout, seed
     )
-    return pooled.relu() if relu else pooled
+    return rectified(pooled) if relu else pooled
 
 
 def with_edge_terms(operands: Operands) -> Operands:

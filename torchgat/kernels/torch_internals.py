@@ -25,14 +25,9 @@ def is_in_memory(tensor: Tensor) -> bool:
 
 
 def has_hooks(module: nn.Module) -> bool:
-    return bool(
-        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
-    )
-
-
-def has_global_hooks() -> bool:
-    """Whether hooks are set on all modules at once."""
-    return bool(nn.modules.module._has_any_global_hook())
+    """Whether a call of `module` is more than its class's `forward`: by its hooks, all modules', or a replacement."""
+    own = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    return bool(own or nn.modules.module._has_any_global_hook() or "forward" in module.__dict__)
 
 
 def own_parts(module: nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:

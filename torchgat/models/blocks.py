@@ -11,7 +11,7 @@ from torch import Tensor, fx
 
 from torchgat import nn
 from torchgat.functional.fused_layer import layers_may_fuse
-from torchgat.kernels.torch_internals import has_global_hooks, has_hooks
+from torchgat.kernels.torch_internals import has_hooks
 from torchgat.models.interface import named_outputs
 from torchgat.models.row_steps import RowSteps, conv_arguments, function_name
 from torchgat.nn.block import BlockCall, BlockModules
@@ -45,7 +45,7 @@ class FusedBlocks:
 
     def suits(self, inputs: Mapping[str, Tensor]) -> bool:
         """If not, call the model itself."""
-        if not self.blocks or not torch.is_grad_enabled() or has_hooks(self.steps.model) or has_global_hooks():
+        if not self.blocks or not torch.is_grad_enabled() or has_hooks(self.steps.model):
             return False
         return layers_may_fuse() and all(tensor.is_cpu for tensor in inputs.values())
 

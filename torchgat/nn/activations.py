@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from torchgat.functional.relu import rectified
 from torchgat.kernels.torch_internals import has_hooks
 from torchgat.nn.initializers import Initializer
 from torchgat.nn.layer import Layer, Regularizer, check_choice
@@ -37,7 +38,7 @@ class Activation(Layer):
         if self.name == "linear":
             pass
         elif self.name == "relu":
-            x = F.relu(x)
+            x = rectified(x)
         elif self.name == "relu6":
             x = F.relu6(x)
         elif self.name == "leaky_relu":
