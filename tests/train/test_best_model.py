@@ -144,25 +144,17 @@ def test_options_whose_result_would_be_lost_are_refused(trainer, message):
     assert list(Path().iterdir()) == [Path("g.npz")]
 
 
-@pytest.mark.parametrize(
-    ("kind", "meant"), [("two classes", "val_auroc"), ("multiclass", "val_accuracy"), ("regression", "val_loss")]
-)
-def test_val_score_follows_the_metric_that_the_task_has_also_when_resumed(kind, meant):
+@pytest.mark.parametrize("kind", ["two classes", "multiclass", "regression"])
+def test_val_score_follows_the_metrics_that_the_task_has_also_when_resumed(kind):
     graphs = stars(level="graph", kind="regression" if kind == "regression" else "multiclass")
     if kind == "two classes":
         graphs["y"] = graphs["y"].clip(max=1)
     np.savez("g.npz", **graphs)
-    expected = fit({"max_epochs": 6, "default_root_dir": "named"}, checkpoint={"monitor": meant})
+    whole = fit({"max_epochs": 6, "default_root_dir": "whole"}, checkpoint={"monitor": "val_score"})
+    merits = [
+        (float(row.get("val_auroc", 0)) + float(row.get("val_accuracy", 0)), -float(row["val_loss"]))
+        for row in table(whole.folder / "metrics.csv")
+    ]
     fit({"num_sanity_val_steps": 1}, checkpoint={"monitor": "val_score"})
-    assert command(f"fit --ckpt_path {LAST} --trainer.max_epochs 6") == pytest.approx(expected.metrics)
-    assert torch.load(BEST)["epoch"] == torch.load(expected.folder / "best.ckpt")["epoch"]
-
-
-def test_val_score_is_the_accuracy_if_the_validation_has_one_class():
-    graphs = stars(level="graph")
-    y = graphs["y"].clip(max=1)
-    held_out = (y == 1) & (np.arange(len(y)) < 20)
-    np.savez("g.npz", **graphs | {"y": y, "train_mask": ~held_out, "val_mask": held_out})
-    run = fit(checkpoint={"monitor": "val_score"})
-    accuracies = [float(row["val_accuracy"]) for row in table(run.folder / "metrics.csv")]
-    assert torch.load(BEST)["epoch"] == np.argmax(accuracies)
+    assert command(f"fit --ckpt_path {LAST} --trainer.max_epochs 6") == pytest.approx(whole.metrics)
+    assert torch.load(BEST)["epoch"] == merits.index(max(merits))

@@ -53,7 +53,7 @@ class CheckpointConfig:
 
     Args:
         monitor: Picks best.ckpt and stops training: val_ or train_, then loss or a metric, as in val_auroc.
-            val_score is val_auroc if the task reports it, else val_accuracy, else val_loss.
+            val_score suits any task: val_auroc plus val_accuracy, as far as it has them, and then val_loss.
     """
 
     monitor: str = "val_loss"

@@ -16,6 +16,6 @@ checkpoint:
   # So deep a model grows too sure of itself: its loss rises while its answers still improve.
   monitor: val_score
 early_stopping:
-  patience: 200
+  patience: 300
 trainer:
   max_epochs: 2000

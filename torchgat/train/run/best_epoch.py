@@ -13,32 +13,14 @@ from torchgat.nn.layer import check_choice
 from torchgat.train.module import TaskModule
 from torchgat.train.ranking import defined
 from torchgat.train.run.in_memory import checkpoint_of
+from torchgat.train.run.monitor import ANY_TASK, beats, is_among
 from torchgat.train.unfinished_epoch import is_in_mid_epoch
 
 _VALIDATION_KEY = "validation_of_unfinished_epoch"
-_HIGHER_IS_BETTER = (
-    "accuracy",
-    "f1",
-    "auroc",
-    "average_precision",
-    "mrr",
-    "recall_at_1",
-    "recall_at_10",
-    "recall_at_20",
-)
-_ANY_TASK = "val_score"  # For configs that name no data. It stands for the first of these that the validation gives:
-_SCORES = ("val_auroc", "val_accuracy", "val_loss")
-
-
-def monitor_among(monitor: str, metrics: dict[str, float]) -> str:
-    """The name under which `monitor` is found in `metrics`, if it is."""
-    if monitor != _ANY_TASK:
-        return monitor
-    return next((name for name in _SCORES if name in defined(metrics)), monitor)
 
 
 class BestEpoch(Callback):
-    """Follows `monitor`, and stops training `patience` epochs after its best value. The first of equals wins.
+    """Follows `monitor`, and stops training `patience` epochs after its best value.
 
     An epoch stands for its best validation, with the weights that were validated then. Those need not be the weights
     at its end: Lightning can validate in the middle of an epoch, and a callback can validate an average.
@@ -67,7 +49,7 @@ class BestEpoch(Callback):
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         assert isinstance(pl_module, TaskModule)
-        names = [*pl_module.metric_names("train"), *pl_module.metric_names("val"), _ANY_TASK]
+        names = [*pl_module.metric_names("train"), *pl_module.metric_names("val"), ANY_TASK]
         check_choice("checkpoint.monitor", self.monitor, names)
         if self.monitor.startswith("val_") and not trainer.enable_validation:
             raise InputError(f"checkpoint.monitor: {self.monitor} needs validation, which is off; use train_loss")
@@ -84,21 +66,19 @@ class BestEpoch(Callback):
 
     def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         metrics = _logged(trainer, "val_")
-        if trainer.state.fn == "fit" and not trainer.sanity_checking:
-            self.monitor = monitor_among(self.monitor, metrics)
         # If training decides, the epoch's last validation stands for it.
-        if self.monitor not in metrics or self._beats(metrics, self._validation):
+        if not is_among(self.monitor, metrics) or beats(self.monitor, metrics, self._validation):
             self._validation, self._validated_weights = metrics, self._weights_in_validation
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if math.isnan(self._validation.get(self.monitor, 0)):
             raise InputError(f"checkpoint.monitor: {self.monitor} needs positive and negative rows in that split")
         self.latest = defined(_logged(trainer, "train_") | self._validation)
-        if self.monitor not in self.latest:
+        if not is_among(self.monitor, self.latest):
             return
-        is_best = self._beats(self.latest, self.metrics)
+        is_best = beats(self.monitor, self.latest, self.metrics)
         if self.epoch == trainer.current_epoch:  # It was the best when it was cut short, and has now been finished.
-            is_best = not self._beats(self.metrics, self.latest)
+            is_best = not beats(self.monitor, self.metrics, self.latest)
         if is_best:
             self.epoch, self.metrics = trainer.current_epoch, self.latest
             self.weights = self._validated_weights or self._weights_to_store(trainer)
@@ -120,9 +100,7 @@ class BestEpoch(Callback):
         validation, weights = checkpoint.get(_VALIDATION_KEY, ({}, {}))
         had_best = checkpoint["callbacks"].get(self.state_key, {}).get("epoch") is not None
         scores_hold = self.earlier_file is not None or not had_best
-        if scores_hold:
-            self.monitor = monitor_among(self.monitor, validation)
-        if not scores_hold or (self.monitor.startswith("val_") and self.monitor not in validation):
+        if not scores_hold or (self.monitor.startswith("val_") and not is_among(self.monitor, validation)):
             validation, weights = {}, {}
         # Also if empty: this trainer may just have validated the earlier best epoch.
         self._validation, self._validated_weights = validation, weights
@@ -133,16 +111,11 @@ class BestEpoch(Callback):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         if self.earlier_file is not None:
             self.epoch, self.metrics = state_dict["epoch"], state_dict["metrics"]
-            self.monitor = monitor_among(self.monitor, self.metrics)
 
     def _weights_to_store(self, trainer: Trainer) -> dict[str, Tensor]:
         """Without a validation, only a checkpoint shows what the other callbacks make of the weights."""
         checkpoint_of(trainer)  # It passes `on_save_checkpoint` in every process, and is returned in the first alone.
         return _copied(self._checkpoint["state_dict"])
-
-    def _beats(self, metrics: dict[str, float], others: dict[str, float]) -> bool:
-        sign = 1 if self.monitor.endswith(_HIGHER_IS_BETTER) else -1
-        return not others or sign * metrics[self.monitor] > sign * others[self.monitor]
 
     def _stop_if_stale(self, trainer: Trainer, epoch: int) -> None:
         stale = self.patience is not None and self.epoch is not None and epoch - self.epoch >= self.patience

@@ -15,8 +15,9 @@ from torchgat.models.recipes import recipe_of
 from torchgat.models.storage import model_from_checkpoint, read_checkpoint
 from torchgat.train.datamodule import TaskDataModule
 from torchgat.train.module import TaskModule
-from torchgat.train.run.best_epoch import BestEpoch, monitor_among
+from torchgat.train.run.best_epoch import BestEpoch
 from torchgat.train.run.folder import BEST
+from torchgat.train.run.monitor import is_among
 from torchgat.train.settings import Settings
 from torchgat.train.tasks import Task
 
@@ -54,7 +55,7 @@ def earlier_best_file(settings: Settings, task: Task, trainer: Trainer) -> Path 
 def _find(resumed: Path, monitor: str) -> _Stored | None:
     """It is the resumed checkpoint itself, or its neighbour."""
     state = read_checkpoint(resumed).get("callbacks", {}).get(BestEpoch.__qualname__)
-    if state is None or monitor_among(monitor, state["metrics"]) not in state["metrics"]:
+    if state is None or not is_among(monitor, state["metrics"]):
         return None
     for path in (resumed.with_name(BEST), resumed):
         with contextlib.suppress(FileError):
