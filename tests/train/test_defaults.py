@@ -47,6 +47,15 @@ def test_the_model_counts_edges_and_takes_the_features_as_they_are():
     assert torchgat.prepare(run.model, data=hubs_and_leaves(size=[1] * 40))["x"].shape == (40, 1)
 
 
+def test_an_x_of_no_width_is_no_features():
+    leaves = np.arange(20, 60)
+    edge_index = np.stack([leaves, leaves % 20])
+    np.savez("g.npz", x=np.zeros((60, 0), np.float32), edge_index=edge_index, y=(np.arange(60) < 20).astype(int))
+    run = fit({"npz": "g.npz"}, count_edges=False)
+    assert run.metrics["val_auroc"] == 1
+    assert recipe_of(run.model).edits.ids
+
+
 def test_nodes_without_features_get_degrees_and_ids():
     run = fit(hubs_and_leaves(), count_edges=False)
     assert run.metrics["val_auroc"] == 1

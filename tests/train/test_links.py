@@ -127,6 +127,30 @@ def test_a_time_column_holds_out_the_latest_links(written):
     assert kept.tolist() == (days <= train.max()).tolist()
 
 
+def test_cuts_in_time_move_on_with_newer_edges_and_never_back():
+    def until(day):
+        edges = {name: column[:day] for name, column in clubs()["edges"].items()}
+        return {"nodes": clubs()["nodes"], "edges": edges | {"day": list(range(day))}}
+
+    model = fit(until(100) | LINKS | {"columns": {"time": "day"}}).model
+    for day, sizes in ((100, [85, 5, 10]), (200, [170, 10, 20]), (95, [85, 5, 5])):
+        task = torchgat.GraphDataModule(**until(day), model=model).task
+        assert [len(task.split(split)) for split in ("train", "val", "test")] == sizes
+
+
+def test_a_time_that_is_used_as_a_feature_is_warned_of():
+    data = clubs()
+    data["edges"]["Timestamp"] = [day % 50 for day in range(len(data["edges"]["source"]))]
+    with pytest.warns(UserWarning, match="Timestamp.* split at random.*name it as time"):
+        task_of(data)
+
+
+def test_with_conv_gat_users_and_items_are_joined_by_gatv2():
+    with pytest.warns(UserWarning, match="gat cannot join two node sets"):
+        model = fit(shop() | LINKS, model={"conv": "gat"}).model
+    assert {type(part).__name__ for part in model.modules()} & {"GATConv", "GATv2Conv"} == {"GATv2Conv"}
+
+
 def test_splits_follow_the_fractions_and_not_the_order_of_rows():
     data = clubs()
     count = len(data["edges"]["source"])

@@ -80,6 +80,8 @@ class Dataset:
         self._rows_read = {piece: raw.outline.num_rows(piece) for piece in raw.graphs.starts}
         if expected.is_new:
             mistakes.warn_of_id_features(raw)
+        if expected.is_new and self.recipe.scores_pairs:
+            mistakes.warn_of_time_features(raw, target.piece)
 
     @property
     def name(self) -> str:

@@ -61,7 +61,8 @@ def with_id_rows(data: GraphData, lookups: Mapping[str, IdLookup]) -> GraphData:
 def _chosen(choice: NodeSets | None, raw: RawGraphs) -> list[str]:
     chosen = []
     for piece in raw.graphs.node_pieces:
-        has_features = bool(raw.graphs.features(piece) or raw.columns.get(piece))
+        has_arrays = any(0 not in feature.shape[1:] for feature in raw.graphs.features(piece).values())
+        has_features = has_arrays or bool(raw.columns.get(piece))
         if not is_auxiliary(piece) and (choice == "all" or (choice == "featureless" and not has_features)):
             chosen.append(piece)
     return chosen

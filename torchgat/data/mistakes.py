@@ -10,6 +10,7 @@ from torchgat.data.graphs import GraphData, Labels
 from torchgat.data.sources.base import RawGraphs
 
 _ID_NAME = re.compile(r"(?i:(^|[\W_])(id|key|idx|index|uid|uuid)$)|[a-z](Id|ID)$")
+_TIME_NAME = re.compile(r"(?i)(^|[\W_])(time|timestamp|date|datetime)$")
 _FEWEST_ROWS = 5  # Among fewer, values differ by chance.
 _FEWEST_CLASSES = 10
 _ROWS_AT_A_TIME = 1 << 14
@@ -36,6 +37,19 @@ def warn_of_id_features(raw: RawGraphs) -> None:
                 )
 
 
+def warn_of_time_features(raw: RawGraphs, piece: str) -> None:
+    """For a task on the edge set `piece`, which a random split would train on the future."""
+    if piece in raw.graphs.times or raw.graphs.masks:
+        return
+    for name, column in raw.columns.get(piece, {}).items():
+        if _TIME_NAME.search(name) and not column.is_stated:
+            warnings.warn(
+                f"{column.cells.title} is used as a feature, and the edges are split at random. "
+                "To test on the latest ones, name it as time in data.columns",
+                stacklevel=2,
+            )
+
+
 def warn_of_futile_training(graphs: GraphData, labels: Labels) -> None:
     if labels.kind == "multiclass":
         rows, classes = int(labels.known.sum()), len(labels.values[labels.known].unique())
@@ -49,7 +63,8 @@ def warn_of_futile_training(graphs: GraphData, labels: Labels) -> None:
     if not any(map(_varies, features)):
         warnings.warn(
             f"{graphs.name}: has no feature that differs between rows, so there is nothing to learn from: "
-            "attention averages equal neighbours to the same answer for every node",
+            "attention averages equal neighbours to the same answer for every node. "
+            "See data.degrees and data.embed_ids",
             stacklevel=2,
         )
 

@@ -58,7 +58,8 @@ def choose_splits(data: GraphData, labels: Labels, config: DataConfig, stored: S
     else:
         record = record.replace(drawn=tuple(split for split in SPLITS if split not in data.masks))
     if stored is not None and _is_alike(stored, record):
-        record = record.replace(cuts=stored.cuts)
+        cuts = _moved_on(stored.cuts, labels.known, data.masks, lots, options) if by_time else stored.cuts
+        record = record.replace(cuts=cuts)
     elif stored is not None:
         warnings.warn(
             f"{data.name}: the model was trained on these labels under another split, "
@@ -107,6 +108,14 @@ def split_rows(
         chosen[split] = pool & (lots <= cuts[split].highest)
         pool &= ~chosen[split]
     return {split: chosen[split].nonzero().squeeze(1) for split in SPLITS}, cuts
+
+
+def _moved_on(
+    stored: Mapping[str, Cut], labelled: Tensor, masks: Mapping[str, Tensor], lots: Tensor, options: SplitOptions
+) -> dict[str, Cut]:
+    """Cuts in time follow newer rows, so that those are trained on too. They never go back into what was trained on."""
+    _, fresh = split_rows(labelled, masks, lots, options, {})
+    return {split: min(cut, fresh.get(split, cut), key=lambda each: each.highest) for split, cut in stored.items()}
 
 
 def fold_rows(labels: Labels, lots: Tensor, folds: int, index: int) -> dict[str, Tensor]:

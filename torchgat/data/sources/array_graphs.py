@@ -23,7 +23,9 @@ def graph_from_arrays(name: str, tensors: Mapping[str, Tensor], ends: Mapping[st
 
 def _homogeneous(name: str, tensors: Mapping[str, Tensor]) -> GraphData:
     if "x" not in tensors or not tensors["x"].dim():
-        raise InputError(f"{name}: expected x, with a row for each node, beside edge_index")
+        raise InputError(
+            f"{name}: expected x, with a row for each node, beside edge_index; without features, of shape [nodes, 0]"
+        )
     x, edges, batch = tensors["x"], tensors["edge_index"], tensors.get("batch")
     if edges.dim() != 2 or len(edges) != 2 or edges.dtype != torch.int64:
         raise InputError(f"{name}: edge_index: expected integers [2, edges], found {edges.dtype} {list(edges.shape)}")

@@ -1,6 +1,7 @@
 """Attention layers over any node and edge sets. As they stand here, they are the plain preset for several sets."""
 
 import functools
+import warnings
 from typing import Any
 
 import torch
@@ -64,11 +65,11 @@ class StackBody(Body):
             "edge_channels": self._input_width(edge_set) or None,
             "activation": None,
         }
-        if self.options.conv == "gatv2":
+        if self.options.conv == "gat" and sender != receiver:
+            warnings.warn("model.conv: gat cannot join two node sets, so edge sets that do get gatv2", stacklevel=2)
+        if self.options.conv == "gatv2" or sender != receiver:
             settings["receiver_channels"] = self._state_width(layer, receiver)
             return nn.GATv2Conv(self._state_width(layer, sender), **settings | conv_options)
-        if sender != receiver:
-            raise InputError(f"model.conv: {edge_set} runs between two node sets, which only gatv2 can join")
         return nn.GATConv(self._state_width(layer, sender), **settings | conv_options)
 
     def _next_state(self, norm_name: str, terms: list[Value]) -> Value:
