@@ -137,7 +137,7 @@ class GATConv(Convolution):
         settings = LayerSettings(graph.receiver_x.shape[0], heads, channels, 1.0, options, scores_from_values=True)
         if not suits_fused_layer(tensors) or not is_small_layer(tensors, settings):
             return None
-        if self.training and self.edge_dropout > 0:
+        if self.training and self.edge_dropout > 0:  # Drawn only now, since `_pool` draws its own.
             settings = settings._replace(options=Options(self.negative_slope, self.edge_dropout, draw_seed(x.device)))
         return in_one_native_call(tensors, settings).view(settings.num_receivers, heads, channels)
 

@@ -109,20 +109,23 @@ def _reading_signatures(source: Source) -> Iterator[None]:
 
 def _draws_random_numbers(description: Description) -> bool:
     """The file's ops do not tell: a branch for training is left out where its flag has a default."""
-    if any(step.kind == "function" and step.target in RANDOM_STEPS for step in description.steps):
-        return True
-    for spec in description.modules.values():
-        if any(_draws_random_numbers(Description.from_plain(part)) for part in spec["parts"].values()):
-            return True
-    return False
-
-
-def _gradient_faults(modules: Mapping[str, Any]) -> Iterator[str]:
-    for spec in modules.values():
-        if "options" in spec:
-            yield spec["options"]["fault"]
+    steps = list(description.steps)
+    for spec in _nested_modules(description.modules):
         for part in spec["parts"].values():
-            yield from _gradient_faults(part["modules"])
+            steps += Description.from_plain(part).steps
+    return any(step.kind == "function" and step.target in RANDOM_STEPS for step in steps)
+
+
+def _gradient_faults(modules: Mapping[str, Any]) -> list[str]:
+    return [spec["options"]["fault"] for spec in _nested_modules(modules) if "options" in spec]
+
+
+def _nested_modules(modules: Mapping[str, Any]) -> Iterator[Any]:
+    """Each of `modules`, and after it those of its branches and loop bodies."""
+    for spec in modules.values():
+        yield spec
+        for part in spec["parts"].values():
+            yield from _nested_modules(part["modules"])
 
 
 def _with_entry(description: Description, entry: Entry) -> Description:

@@ -8,6 +8,7 @@ from torchgat.kernels.cpu.memory import add_to_span, float_at, load, load_span, 
 from torchgat.kernels.cpu.vector import fma, full, head_dot, subroutine
 
 LANES = 16
+ONE: Any = np.float32(1)
 # Sums that do not wait for each other keep the CPU busy.
 SUMS = 4
 BLOCK = SUMS * LANES
@@ -130,4 +131,4 @@ def dot_heads_back(
             if d_weight:
                 add_to_span(d_weight, head, span, factor, load_span(values, cell, span, factor))
     if d_bias:
-        sum_rows(d_bias, d_result, rows, heads, np.float32(1))  # type: ignore[arg-type]
+        sum_rows(d_bias, d_result, rows, heads, ONE)

@@ -18,7 +18,7 @@ from torchgat.kernels.cpu.dropout import dropout_fields
 from torchgat.kernels.cpu.frame import BOTH, Frame, compile_kernel
 from torchgat.kernels.cpu.general import general_backward_kernel, general_forward_kernel
 from torchgat.kernels.cpu.memory import address_of, call_kernel, int64_at, keep_alive
-from torchgat.kernels.cpu.products import clear, dot_heads, dot_heads_back, project, project_back, sum_rows
+from torchgat.kernels.cpu.products import ONE, clear, dot_heads, dot_heads_back, project, project_back, sum_rows
 from torchgat.kernels.cpu.tasks import COLUMNS, END_EDGE, END_ROW, TASK_SIZE
 from torchgat.kernels.layer_operands import FIRST_FLOAT, LayerSettings, LayerTensors
 from torchgat.kernels.sorting import Endpoint, counting_sort, refuse_edge
@@ -26,7 +26,6 @@ from torchgat.kernels.sorting import Endpoint, counting_sort, refuse_edge
 # Beyond this many multiplications in one projection, torch's product is faster.
 MAX_PRODUCT = 2**19
 _LEAST_COUNTED_WIDTH = 32  # A row of fewer inputs costs as much, in the memory that it takes.
-ONE: Any = np.float32(1)
 
 _FLOATS = LayerTensors._fields[FIRST_FLOAT:]
 _GRADIENTS = tuple(f"d_{name}" for name in LayerTensors._fields)

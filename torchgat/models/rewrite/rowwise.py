@@ -30,7 +30,7 @@ class LinearStep:
 def row_inputs(node: Node) -> list[Node]:
     """The float tensors that `node` reads row by row. Empty if it mixes rows, as far as is known."""
     shaping = (*RESHAPES, *SELECTIONS, "expand", "tile", "permute", "join", "stack", "reduce", "pad_axis")
-    if not node.is_float or not node.calls(*ELEMENTWISE, *shaping, "matrix_product", "tf_einsum"):
+    if not node.is_float or not node.calls(*ELEMENTWISE, *shaping, *PROJECTIONS):
         return []
     sources = [source for source in node.inputs if source.is_float and source.rows == node.rows]
     if node.calls(*ELEMENTWISE):
